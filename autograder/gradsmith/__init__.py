@@ -1,0 +1,48 @@
+"""Check custom autograd Functions, and learn to write them.
+
+These names, `gradsmith.lesson` and `gradsmith.teaching.configure` are the public interface.
+Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gradsmith.checking.diagnose import diagnose
+    from gradsmith.checking.report import CannotJudge, Finding, GradientError, Report
+    from gradsmith.notebook.checks import check
+    from gradsmith.notebook.extension import load_ipython_extension  # noqa: F401
+    from gradsmith.notebook.graph.show import show_graph
+
+__all__ = [
+    "CannotJudge",
+    "Finding",
+    "GradientError",
+    "Report",
+    "check",
+    "diagnose",
+    "show_graph",
+]
+
+# Loaded on first use, so that the command line starts without waiting for torch.
+_HOMES = {
+    "CannotJudge": "checking.report",
+    "Finding": "checking.report",
+    "GradientError": "checking.report",
+    "Report": "checking.report",
+    "check": "notebook.checks",
+    "diagnose": "checking.diagnose",
+    "load_ipython_extension": "notebook.extension",
+    "show_graph": "notebook.graph.show",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'gradsmith' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"gradsmith.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return list(__all__)

@@ -1,0 +1,202 @@
+"""Causes of a wrong gradient that lie in how backward treats `grad_output` and its arguments."""
+
+import math
+
+import torch
+
+from gradsmith.checking.bench import Bench
+from gradsmith.checking.causes.wording import (
+    contrast,
+    entry,
+    evidence,
+    number,
+    output_name,
+    setting,
+    worst,
+)
+from gradsmith.checking.isolation import seed_everything
+from gradsmith.checking.mismatch import WrongGradient
+from gradsmith.checking.numbers import as_real, finite_peak, peak
+from gradsmith.checking.report import Finding
+from gradsmith.checking.run import Gradients, Upstream
+from gradsmith.checking.variations import nearby
+
+
+def scaled(upstream: Upstream, factor: float) -> Upstream:
+    return [None if grad is None else grad * factor for grad in upstream]
+
+
+def rng_not_replayed(bench: Bench, seen: WrongGradient) -> Finding | None:
+    def after_seed(seed: int) -> Gradients:
+        run = bench.run(seen.case)
+        seed_everything(seed, seen.case.device)
+        return run.backward(seen.upstream)
+
+    i = seen.position
+    first, again, *others = (after_seed(seed)[i].nan_to_num() for seed in (1, 1, 2, 3, 4, 5))
+    if not bench.same(first, again) or all(bench.same(first, other) for other in others):
+        return None
+    return Finding(
+        "rng-not-replayed",
+        f"{bench.subject.backward} draws new random numbers.",
+        (
+            f"After the same forward, the gradient for {seen.case.names[i]} changes with the seed.",
+            "The gradient has to belong to the draw that forward made.",
+        ),
+        "keep forward's draw, or the generator's state, for backward.",
+    )
+
+
+def ignores_grad_output(bench: Bench, seen: WrongGradient) -> Finding | None:
+    case = seen.case
+    idle = bench.gradients(case, scaled(seen.upstream, 0))
+    i = next(
+        (i for i in seen.wrong if finite_peak(idle[i]) > 1e-6 * finite_peak(seen.actual[i])), None
+    )
+    if i is None:
+        return None
+    at = worst(as_real(idle[i]).isfinite(), idle[i], torch.zeros_like(idle[i]))
+    name, wholly = case.names[i], bench.same(idle[i], seen.actual[i])
+    scope = "" if len(seen.wrong) == len(case.wrt) else f" for {name}"
+    return Finding(
+        "ignores-grad-output",
+        f"{bench.subject.backward} does not use grad_output{scope}."
+        if wholly
+        else f"{bench.subject.backward} has a term that is not multiplied by grad_output.",
+        (
+            setting(case),
+            f"With grad_output = 0, the gradient for {name} should be 0. "
+            f"Yours is {number(idle[i][at])} at {entry(name, at)} = {number(case.items[i][at])}.",
+            "The local slope is not enough: the chain rule also needs the gradient that arrives "
+            "from the rest of the graph.",
+        ),
+        "look at what backward returns.",
+    )
+
+
+def nonlinear_in_grad_output(bench: Bench, seen: WrongGradient) -> Finding | None:
+    case, i = seen.case, seen.position
+    other = [None if grad is None else bench.dice.signed(grad) for grad in seen.upstream]
+    both = [
+        None if a is None or b is None else a + b for a, b in zip(seen.upstream, other, strict=True)
+    ]
+    mine = seen.actual[i]
+    laws = [
+        ("Negating grad_output should negate", scaled(seen.upstream, -1), -mine),
+        (
+            "Dividing grad_output by 1000 should do the same to",
+            scaled(seen.upstream, 1e-3),
+            mine / 1e3,
+        ),
+        ("Adding two grad_outputs should add", both, mine + bench.gradients(case, other)[i]),
+    ]
+    for law, upstream, expected in laws:
+        actual = bench.gradients(case, upstream)[i]
+        if not bench.same(actual, expected) and math.isfinite(peak(expected)):
+            at = worst(torch.ones_like(as_real(actual), dtype=torch.bool), actual, expected)
+            right, got = contrast(expected[at], actual[at])
+            return Finding(
+                "nonlinear-in-grad-output",
+                f"{bench.subject.backward} is not linear in grad_output.",
+                (
+                    f"{law} the gradient at {entry(case.names[i], at)}, giving {right}. "
+                    f"Yours is {got}.",
+                    "grad_output is only ever multiplied by slopes and summed. The slopes, and "
+                    "any condition, come from the values in forward.",
+                ),
+                "look for a test, a clamp or a function that is applied to grad_output.",
+            )
+    return None
+
+
+def dropped_output_gradient(bench: Bench, seen: WrongGradient) -> Finding | None:
+    used = [k for k, grad in enumerate(seen.upstream) if grad is not None]
+    if len(used) < 2:
+        return None
+    i, dropped, heard = seen.position, [], False
+    for k in used:
+        alone = [grad if n == k else None for n, grad in enumerate(seen.upstream)]
+        if peak(bench.gradients(seen.case, alone)[i]) > 0:
+            heard = True
+        elif isinstance(wrong := bench.judge(seen.case, alone), WrongGradient) and i in wrong.wrong:
+            dropped.append(k)
+    if not dropped or not heard:
+        return None
+    output, name = output_name(dropped[0], len(seen.upstream)), seen.case.names[i]
+    return Finding(
+        "dropped-output-gradient",
+        f"{bench.subject.backward} drops the gradient that arrives through {output}.",
+        (
+            f"When only {output} is used, your gradient for {name} is zero. It should not be.",
+            "backward runs once, and must add up what every output sends back.",
+        ),
+        "check that each of backward's arguments reaches the result.",
+    )
+
+
+def missing_gradient(bench: Bench, seen: WrongGradient) -> Finding | None:
+    case = seen.case
+    i = next((i for i in seen.wrong if peak(seen.actual[i]) == 0), None)
+    if i is None:
+        return None
+    name, run = case.names[i], bench.run(case)
+    if not any(map(run.tracked, range(len(run.outputs)))):
+        return Finding(
+            "missing-gradient",
+            f"The result of {bench.subject.name} is cut off from the graph.",
+            (setting(case), f"It depends on {name}, yet it does not require grad."),
+            "look for detach, no_grad, NumPy or mark_non_differentiable on its way.",
+        )
+    if i not in seen.absent:
+        # Zeros may be one branch of a formula. They are a missing gradient only if they persist.
+        far = case.mapped(lambda x: bench.dice.signed(x, 0.1, 2.5))
+        for other in (nearby(case, bench.dice), far):
+            if finite_peak(bench.gradients(other, seen.upstream)[i]) > 0:
+                return None
+    what = "None" if i in seen.absent else "only zeros"
+    frozen = "requiring grad" in case.note
+    return Finding(
+        "missing-gradient",
+        f"{bench.subject.backward} returns {what} for {name}, which needs a gradient.",
+        (setting(case), evidence(bench, seen), f"Nothing that feeds {name} would learn."),
+        "check which entry of ctx.needs_input_grad guards it."
+        if frozen
+        else f"look at what backward returns in the place of {name}.",
+    )
+
+
+def non_finite_gradient(bench: Bench, seen: WrongGradient) -> Finding | None:
+    i = next((i for i in seen.wrong if not math.isfinite(peak(seen.actual[i]))), None)
+    if i is None:
+        return None
+    case, actual = seen.case, seen.actual[i]
+    at = worst(~as_real(actual).isfinite(), actual, seen.expected[i])
+    where = f"{entry(case.names[i], at)} = {number(case.items[i][at])}"
+    return Finding(
+        "non-finite-gradient",
+        f"{bench.subject.backward} returns {number(actual[at])} where the gradient is finite.",
+        (
+            setting(case),
+            f"At {where}, the gradient should be {number(seen.expected[i][at])}.",
+            "0/0, inf/inf and 0 * inf are all NaN, and multiplying NaN by a mask leaves NaN.",
+        ),
+        "put that value through backward by hand, one operation at a time.",
+    )
+
+
+def miscounted_ties(bench: Bench, seen: WrongGradient) -> Finding | None:
+    tie = seen.tie
+    if tie is None:
+        return None
+    right, mine = contrast(tie.expected_total, tie.total)
+    return Finding(
+        "miscounted-ties",
+        f"{bench.subject.backward} hands out the wrong total at a tie.",
+        (
+            setting(seen.case),
+            f"{tie.count} entries are equal to {number(tie.value)}. Their gradients should add up "
+            f"to {right}. Yours add up to {mine}.",
+            "Tied entries may share the gradient in any way, but it is given out exactly once.",
+        ),
+        "check what your comparison selects when two values are equal.",
+    )

@@ -1,0 +1,146 @@
+"""Causes of an exception."""
+
+import re
+
+from gradsmith.checking.bench import Bench
+from gradsmith.checking.causes import tracebacks
+from gradsmith.checking.causes.circumstances import culprit, observation, swapped_gradients
+from gradsmith.checking.causes.structure import missing_transpose
+from gradsmith.checking.causes.wording import plural, setting
+from gradsmith.checking.mismatch import Raised, WrongGradient
+from gradsmith.checking.report import CannotJudge, Finding
+from gradsmith.checking.resizing import resized, sizes
+
+
+def _engine_says(seen: Raised, pattern: str) -> re.Match[str] | None:
+    if seen.crash.stage != "backward" or tracebacks.own_frame(seen.crash.error):
+        return None
+    return re.search(pattern, tracebacks.message(seen.crash.error))
+
+
+def not_attempted(bench: Bench, seen: Raised) -> Finding | None:
+    if seen.case.note or not tracebacks.is_blank(seen.crash.error):
+        return None
+    return blank_finding(culprit(bench, seen))
+
+
+def blank_finding(name: str) -> Finding:
+    return Finding(
+        "not-attempted",
+        f"{name}: not attempted yet.",
+        next_step="put your code in place of `raise NotImplementedError()`, run that cell, "
+        "then run this one again.",
+    )
+
+
+def needs_accumulating_backward(bench: Bench, seen: Raised) -> None:
+    if "use_reentrant=True" in str(seen.crash.error) and not tracebacks.own_frame(seen.crash.error):
+        raise CannotJudge(
+            "Reentrant checkpointing works only with .backward(), which would write into your "
+            "parameters' .grad. Pass use_reentrant=False."
+        )
+
+
+def wrong_gradient_count(bench: Bench, seen: Raised) -> Finding | None:
+    found = _engine_says(seen, r"number of gradients \(expected (\d+), got (\d+)\)")
+    if not found:
+        return None
+    expected, got = map(int, found.groups())
+    names = f" ({', '.join(seen.case.names)})" if expected == len(seen.case.names) else ""
+    return Finding(
+        "wrong-gradient-count",
+        f"{bench.subject.backward} returns {plural(got, 'value')}, and should return {expected}.",
+        (
+            f"forward takes {plural(expected, 'argument')}{names}, and each needs its own place "
+            "in what backward returns.",
+            "An argument that has no gradient, such as a Python number, gets None.",
+        ),
+        "compare backward's return line with forward's arguments.",
+    )
+
+
+def gradient_for_a_constant(bench: Bench, seen: Raised) -> Finding | None:
+    found = _engine_says(seen, r"different than None at position (\d+)")
+    if not found:
+        return None
+    position = int(found[1])
+    known = bench.subject.is_class and position <= len(seen.case.names)
+    name = seen.case.names[position - 1] if known else f"argument {position}"
+    return swapped_gradients(bench, seen) or Finding(
+        "wrong-gradient-count",
+        f"{bench.subject.backward} returns a gradient for {name}, which is not a tensor.",
+        ("Autograd tracks tensors only, and accepts nothing but None for other arguments.",),
+        "compare backward's return line with forward's arguments.",
+    )
+
+
+def wrong_gradient_shape(bench: Bench, seen: Raised) -> Finding | None:
+    pattern = r"at index (\d+) - got \[(.*?)\] but expected shape compatible with \[(.*?)\]"
+    found = _engine_says(seen, pattern)
+    if not found:
+        return None
+    if swapped := swapped_gradients(bench, seen):
+        return swapped
+    got, wanted = (tuple(map(int, re.findall(r"\d+", found[n]))) for n in (2, 3))
+    tensors = seen.case.tensors()
+    # The engine counts tensor arguments only.
+    nth = list(tensors)[int(found[1]) : int(found[1]) + 1]
+    i = next((i for i in (*nth, *seen.case.wrt) if tensors[i].shape == wanted), None)
+    name = "an input" if i is None else seen.case.names[i]
+    kind, cause = "wrong-formula", "A gradient has one entry for each entry of its input."
+    if len(got) > 1 and (*got[:-2], got[-1], got[-2]) == wanted:
+        kind, cause = "missing-transpose", "Your gradient has the shape of its transpose."
+    elif i is not None and tensors[i].numel() < max(t.numel() for t in tensors.values()):
+        kind = "wrong-reduction"
+        cause = f"Where {name} was broadcast, its gradient is summed over exactly those axes."
+    return Finding(
+        kind,
+        f"{bench.subject.backward} returns a gradient of the wrong shape for {name}.",
+        (setting(seen.case), f"It should have shape {wanted}. Yours has shape {got}.", cause),
+        "write down the shape of each term in that gradient.",
+    )
+
+
+def unhandled_none_grad(bench: Bench, seen: Raised) -> Finding | None:
+    if seen.crash.stage != "backward":
+        return None
+    run = bench.run(seen.case)
+    unused = any(grad is None and run.tracked(k) for k, grad in enumerate(seen.upstream))
+    if not unused or bench.judge(seen.case):
+        return None
+    return Finding(
+        "unhandled-none-grad",
+        f"{bench.subject.backward} fails when an output is not used.",
+        (
+            setting(seen.case),
+            *observation(seen),
+            "After set_materialize_grads(False), an unused output's gradient arrives as None.",
+        ),
+        "test each grad_output for None before you use it.",
+    )
+
+
+def transpose_hidden_by_a_crash(bench: Bench, seen: Raised) -> Finding | None:
+    """With square matrices the same code runs, and its result can be examined."""
+    if seen.crash.stage != "backward" or len(sizes(seen.case)) < 2:
+        return None
+    square = bench.judge(resized(seen.case, dict.fromkeys(sizes(seen.case), 3), bench.dice))
+    finding = missing_transpose(bench, square) if isinstance(square, WrongGradient) else None
+    if finding is None:
+        return None
+    details = (
+        *observation(seen),
+        "With square matrices it runs, and shows why.",
+        finding.details[-1],
+    )
+    return Finding(finding.kind, finding.summary, details, finding.next_step)
+
+
+def exception(bench: Bench, seen: Raised) -> Finding:
+    error = seen.crash.error
+    return Finding(
+        "exception",
+        f"{culprit(bench, seen)} raised an error.",
+        (setting(seen.case), *observation(seen), tracebacks.hint(error)),
+        "read the error beside that line." if tracebacks.own_frame(error) else "",
+    )

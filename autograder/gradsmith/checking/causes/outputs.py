@@ -1,0 +1,62 @@
+"""Causes of a wrong result from forward."""
+
+from typing import Any
+
+from torch import Tensor
+
+from gradsmith.checking.bench import Bench
+from gradsmith.checking.causes.circumstances import observation
+from gradsmith.checking.causes.wording import entry, number, output_name, plural, setting, worst
+from gradsmith.checking.mismatch import WrongOutput
+from gradsmith.checking.numbers import as_real
+from gradsmith.checking.report import Finding
+
+
+def wrong_forward(bench: Bench, seen: WrongOutput) -> Finding:
+    who, case = bench.subject.forward, seen.case
+    if seen.position is None:
+        got, wanted = plural(len(seen.actual), "value"), len(seen.expected)
+        summary = f"{who} returns {got}, and should return {wanted}."
+        return Finding("wrong-forward", summary, (setting(case),), "look at what it returns.")
+    actual: Any = seen.actual[seen.position]
+    expected: Any = seen.expected[seen.position]
+    if seen.wrong is None:
+        which = "" if len(seen.expected) == 1 else f" as {output_name(seen.position, 2)}"
+        details: tuple[str, ...] = (setting(case), f"It should be {_sort(expected, actual)}.")
+        step = "check that it has a return line." if actual is None else "look at what it returns."
+        return Finding(
+            "wrong-forward", f"{who} returns {_sort(actual, expected)}{which}.", details, step
+        )
+
+    at = worst(seen.wrong, actual, expected)
+    inputs = [
+        f"{entry(case.names[i], at)} = {number(tensor[at])}"
+        for i, tensor in case.tensors().items()
+        if tensor.shape == expected.shape
+    ]
+    details = (
+        setting(case),
+        *observation(seen),
+        f"There, {' and '.join(inputs)}." if inputs else "",
+    )
+    if case.note and not as_real(actual)[seen.wrong].isfinite().any():
+        return Finding(
+            "non-finite-output",
+            f"{who} returns NaN or infinity where the right value is finite.",
+            details,
+            "look for an intermediate that overflows, or that divides by zero.",
+        )
+    step = "work that entry out by hand, and compare it with your code."
+    return Finding("wrong-forward", f"{who} computes the wrong value.", details, step)
+
+
+def _sort(value: Any, other: Any) -> str:
+    """Describe `value` by whatever sets it apart from `other`."""
+    if not isinstance(value, Tensor):
+        plain = value is None or type(value) is type(other)
+        return repr(value) if plain else f"a value of type {type(value).__name__}"
+    if not isinstance(other, Tensor) or value.shape != other.shape:
+        return f"a tensor of shape {tuple(value.shape)}"
+    return (
+        f"a tensor on {value.device}" if value.device != other.device else f"a {value.dtype} tensor"
+    )

@@ -1,0 +1,226 @@
+"""Causes of a wrong gradient that show in how it relates to the right one."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from gradsmith.checking.bench import Bench
+from gradsmith.checking.case import Case, is_continuous
+from gradsmith.checking.causes.jacobians import jacobian, to_show
+from gradsmith.checking.causes.wording import evidence, number, setting
+from gradsmith.checking.mismatch import Unusable, WrongGradient
+from gradsmith.checking.numbers import inner
+from gradsmith.checking.report import Finding
+from gradsmith.checking.run import Crash, Upstream
+from gradsmith.checking.variations import nearby
+
+
+def _right(bench: Bench, case: Case, upstream: Upstream, i: int) -> Tensor:
+    seen = bench.judge(case, upstream)
+    if isinstance(seen, WrongGradient):
+        return seen.expected[i]
+    if seen is not None:
+        raise Unusable("The function fails in another way here.")
+    return bench.gradients(case, upstream)[i]
+
+
+def constant_ratio(bench: Bench, seen: WrongGradient) -> float | None:
+    """The number by which the gradient is off, if it is the same everywhere."""
+    i = seen.position
+    actual, expected = seen.actual[i], seen.expected[i]
+    ratio = inner(actual, expected) / (inner(expected, expected) or 1.0)
+    if not ratio or not bench.same(actual / ratio, expected):
+        return None
+    # With one entry any ratio fits, so it has to hold at other values too.
+    try:
+        other = nearby(seen.case, bench.dice)
+        right = _right(bench, other, seen.upstream, i)
+    except Unusable:
+        return ratio if int(expected.count_nonzero()) > 2 else None
+    return ratio if bench.same(bench.gradients(other, seen.upstream)[i] / ratio, right) else None
+
+
+def wrong_sign_or_factor(bench: Bench, seen: WrongGradient) -> Finding | None:
+    ratio = constant_ratio(bench, seen)
+    if ratio is None:
+        return None
+    who, name = bench.subject.backward, seen.case.names[seen.position]
+    if abs(ratio + 1) < 1e-4:
+        return Finding(
+            "wrong-sign",
+            f"{who} has the wrong sign for {name}.",
+            (setting(seen.case), evidence(bench, seen), "Every entry is the right one, negated."),
+            f"ask whether the output rises or falls as {name} rises.",
+        )
+    size = f"{number(ratio, 6)} times the right one"
+    if abs(ratio) < 0.6 and abs(1 / ratio - round(1 / ratio)) < 1e-4:
+        size = f"the right one divided by {round(1 / ratio)}"
+    return Finding(
+        "wrong-factor",
+        f"{who} is off by a constant factor for {name}.",
+        (
+            setting(seen.case),
+            evidence(bench, seen),
+            f"Every entry is {size}.{_familiar(seen, abs(ratio))}",
+        ),
+        "look for a constant that forward multiplies or divides by, or that differentiating "
+        "brings down.",
+    )
+
+
+def _familiar(seen: WrongGradient, ratio: float) -> str:
+    """Point out where else the factor appears."""
+    case = seen.case
+    known = {
+        f"{n} is": v for n, v in zip(case.names, case.items, strict=True) if type(v) in (int, float)
+    }
+    known[f"the number of entries in {case.names[seen.position]} is"] = seen.actual[
+        seen.position
+    ].numel()
+    for words, value in known.items():
+        if value and min(abs(ratio / abs(value) - 1), abs(ratio * abs(value) - 1)) < 1e-4:
+            return f" Here {words} {number(value)}."
+    return ""
+
+
+def missing_conjugate(bench: Bench, seen: WrongGradient) -> Finding | None:
+    i = seen.position
+    if not seen.actual[i].is_complex():
+        return None
+    mirrored = [None if grad is None else grad.conj().resolve_conj() for grad in seen.upstream]
+    if not bench.same(seen.actual[i], _right(bench, seen.case, mirrored, i).conj().resolve_conj()):
+        return None
+    return Finding(
+        "missing-conjugate",
+        f"{bench.subject.backward} leaves out a complex conjugate for {seen.case.names[i]}.",
+        (evidence(bench, seen), "torch multiplies grad_output by the conjugate of the derivative."),
+        "conjugate the local derivative, and not grad_output.",
+    )
+
+
+def overwritten_duplicates(bench: Bench, seen: WrongGradient) -> Finding | None:
+    case, i = seen.case, seen.position
+    indices = {
+        n: t
+        for n, t in case.tensors().items()
+        if not is_continuous(t) and t.dtype != torch.bool and len(t.unique()) < t.numel()
+    }
+    for n, tensor in indices.items():
+        if _right_without_repeats(bench, case, n) or _only_loses_entries(bench, seen):
+            values, counts = tensor.unique(return_counts=True)
+            return Finding(
+                "overwritten-duplicates",
+                f"{bench.subject.backward} loses gradient when {case.names[n]} repeats a value.",
+                (
+                    f"{int(values[counts.argmax()])} occurs {int(counts.max())} times in "
+                    f"{case.names[n]}.",
+                    evidence(bench, seen),
+                    f"An entry of {case.names[i]} that is used twice gets the sum of both "
+                    "gradients. Writing through an index keeps only one, even with +=.",
+                ),
+                "look for an operation that accumulates.",
+                jacobian=to_show(bench, seen),
+            )
+    return None
+
+
+def _right_without_repeats(bench: Bench, case: Case, n: int) -> bool:
+    tensor = case.items[n]
+    # Descending, so that a backward which ignores the indices does not pass by luck.
+    descending = torch.arange(tensor.numel(), device=tensor.device).flip(0).to(tensor.dtype)
+    for distinct in (descending.view(tensor.shape), tensor.argsort(-1).to(tensor.dtype)):
+        with suppress(Unusable):
+            return bench.judge(case.changed({n: distinct})) is None
+    return False
+
+
+def _only_loses_entries(bench: Bench, seen: WrongGradient) -> bool:
+    """Whether each entry that is used keeps exactly one of its contributions."""
+    matrices = jacobian(bench, seen, limit=128)
+    if matrices is None:
+        return False
+    yours, expected = matrices
+    kept = yours != 0
+    one_each = torch.equal(kept.sum(0), (expected != 0).any(0).long())
+    return one_each and bench.same(yours[kept], expected[kept])
+
+
+def wrong_reduction(bench: Bench, seen: WrongGradient) -> Finding | None:
+    """Spread the argument to full size, and see if some other reduction gives the result."""
+    case, i = seen.case, seen.position
+    x, name = case.items[i], case.names[i]
+    full = x.shape
+    for tensor in case.tensors().values():
+        with suppress(RuntimeError):
+            full = torch.broadcast_shapes(full, tensor.shape)
+    if full == x.shape or bench.guide is None:
+        return None
+    spread = bench.run(case.changed({i: x.expand(full).contiguous()}), bench.guide)
+    each = spread.backward(seen.upstream)[i]
+    if not bench.same(each.sum_to_size(x.shape), seen.expected[i]):
+        return None
+    for words, candidate in _reductions(each):
+        fits = [candidate.reshape(x.shape)] if candidate.numel() == x.numel() else []
+        with suppress(RuntimeError):
+            fits.append(candidate.sum_to_size(x.shape))
+        if any(bench.same(seen.actual[i], fit) for fit in fits):
+            return Finding(
+                "wrong-reduction",
+                f"{bench.subject.backward} undoes the broadcasting of {name} wrongly.",
+                (
+                    setting(case),
+                    evidence(bench, seen),
+                    f"{name} of shape {tuple(x.shape)} was broadcast to {tuple(full)}. Yours is "
+                    f"{words}; it should be the sum over the axes that were added or stretched.",
+                ),
+                "line the two shapes up from the right, and mark the axes that differ.",
+                jacobian=to_show(bench, seen),
+            )
+    return None
+
+
+def _reductions(each: Tensor) -> Iterator[tuple[str, Tensor]]:
+    for count in range(1, each.dim() + 1):
+        for axes in combinations(range(each.dim()), count):
+            over = f"axis {axes[0]}" if count == 1 else f"axes {axes}"
+            first = tuple(0 if axis in axes else slice(None) for axis in range(each.dim()))
+            yield f"the sum over {over}", each.sum(axes)
+            yield f"the mean over {over}", each.mean(axes)
+            yield f"a single slice along {over}", each[first]
+
+
+def missing_transpose(bench: Bench, seen: WrongGradient) -> Finding | None:
+    case, i = seen.case, seen.position
+
+    def square(tensor: Tensor | None) -> bool:
+        return tensor is not None and tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2] > 1
+
+    def candidates() -> Iterator[tuple[str, Tensor]]:
+        if square(seen.expected[i]):
+            yield "Yours is the transpose of the right gradient.", seen.expected[i].mT
+        for n, tensor in case.tensors().items():
+            if is_continuous(tensor) and square(tensor):
+                with suppress(Unusable, Crash):
+                    flipped = case.changed({n: tensor.mT.contiguous()})
+                    words = f"Yours would be right if {case.names[n]} were its own transpose."
+                    yield words, _right(bench, flipped, seen.upstream, i)
+        if any(map(square, seen.upstream)):
+            turned = [
+                g.mT.contiguous() if g is not None and square(g) else g for g in seen.upstream
+            ]
+            words = "Yours would be right if grad_output were its own transpose."
+            yield words, _right(bench, case, turned, i)
+
+    for words, candidate in candidates():
+        if bench.same(seen.actual[i], candidate):
+            return Finding(
+                "missing-transpose",
+                f"{bench.subject.backward} has a missing or stray transpose for {case.names[i]}.",
+                (setting(case), evidence(bench, seen), words),
+                "give every axis a different size on paper. Then only one product fits.",
+                jacobian=to_show(bench, seen),
+            )
+    return None

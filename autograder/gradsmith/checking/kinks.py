@@ -1,0 +1,151 @@
+"""Tell a wrong result from one of several right ones.
+
+At a kink, a tie or a step there is no single right answer, and near a singular point rounding
+decides. Both show as results that jump when the inputs move a hair, so the checker looks at
+neighbouring points before it blames anything.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gradsmith.checking.case import Case
+from gradsmith.checking.numbers import Dice, Precision, allowance, as_real, like
+from gradsmith.checking.run import Crash, Gradients, Run
+
+_PAIRS, _PAIRS_WHEN_BIG, _BIG = 16, 2, 20_000
+
+
+def _neighbours(case: Case, precision: Precision, dice: Dice) -> Iterator[Case]:
+    """Opposite pairs of nearby points. The first pair moves every entry the same way."""
+    points = {i: as_real(case.items[i]) for i in case.wrt}
+    for pair in range(_PAIRS if case.size < _BIG else _PAIRS_WHEN_BIG):
+        draw = dice.signed if pair else dice.uniform
+        moves = {
+            i: draw(x, 0.3, 1.0) * x.abs().nan_to_num(0, 0, 0).clamp(min=1) * precision.nudge
+            for i, x in points.items()
+        }
+        for sign in (1, -1):
+            yield case.changed(
+                {i: like(x + sign * moves[i], case.items[i]) for i, x in points.items()}
+            )
+
+
+def _span(samples: Tensor, keep: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The least and greatest finite sample of each entry."""
+    usable = samples.isfinite() if keep is None else samples.isfinite() & keep
+    return samples.where(usable, torch.inf).amin(0), samples.where(usable, -torch.inf).amax(0)
+
+
+def unsettled_outputs(
+    run: Callable[[Case], Run], case: Case, k: int, actual: Tensor, precision: Precision, dice: Dice
+) -> Tensor:
+    """A mask of the entries of output `k` for which `actual` is as good as the reference's."""
+    centre = as_real(run(case).outputs[k].detach())
+    samples = [centre]
+    for neighbour in _neighbours(case, precision, dice):
+        with suppress(Crash):
+            sample = as_real(run(neighbour).outputs[k].detach())
+            if sample.shape == centre.shape:
+                samples.append(sample)
+    stack = torch.stack(samples)
+    if not stack.is_floating_point():
+        return (stack != centre).any(0)
+    low, high = _span(stack)
+    return (as_real(actual) - centre).abs() <= 10 * (high - low)
+
+
+@dataclass(frozen=True)
+class Tie:
+    """Equal entries whose gradients have the wrong total, however it is shared out."""
+
+    position: int
+    value: float
+    count: int
+    total: float
+    expected_total: float
+
+
+class Neighbourhood:
+    """Gradients at points around a case. All arguments' real entries form one flat vector."""
+
+    def __init__(
+        self,
+        gradients: Callable[[Case], Gradients],
+        case: Case,
+        expected: Gradients,
+        precision: Precision,
+        scale: float,
+        dice: Dice,
+    ) -> None:
+        self._case = case
+        self._point = self._flat(dict(enumerate(case.items)))
+        self._expected = self._flat(expected)
+        self._room = self._flat(
+            {i: allowance(as_real(g), precision, scale) for i, g in expected.items()}
+        )
+        samples, sides = [], []
+        for neighbour in _neighbours(case, precision, dice):
+            with suppress(Crash):
+                samples.append(self._flat(gradients(neighbour)))
+                sides.append(self._flat(dict(enumerate(neighbour.items))) > self._point)
+        self._samples = torch.stack(samples or [self._expected])
+        self._sides = torch.stack(sides or [self._point > 0])
+
+    def within_range(self, actual: Gradients) -> dict[int, Tensor]:
+        """Entries that lie between the slopes on either side: valid subgradients."""
+        low, high = _span(torch.cat([self._samples, self._expected[None]]))
+        flat = self._flat(actual)
+        return self._split((low - self._room <= flat) & (flat <= high + self._room))
+
+    def jumps(self) -> dict[int, Tensor]:
+        low, high = _span(self._samples)
+        return self._split(high - low > self._room)
+
+    def matches_expected(self) -> dict[int, Tensor]:
+        low, high = _span(self._samples)
+        near = (low - self._room <= self._expected) & (self._expected <= high + self._room)
+        return self._split(near)
+
+    def entangled(self, actual: Gradients) -> dict[int, Tensor]:
+        """Entries whose slope depends on how other entries move, as in a tied maximum.
+
+        Sampling cannot find every valid value for these, so only their totals are judged.
+        """
+        spans = [_span(self._samples, side) for side in (self._sides, ~self._sides)]
+        spread = torch.maximum(*(high - low for low, high in spans)).clamp(min=0)
+        tangled = spread > self._room
+        tangled |= torch.isin(self._point, self._point[tangled])
+        gap = (self._flat(actual) - self._expected).abs()
+        return self._split(tangled & (gap <= 100 * spread.max()))
+
+    def miscounted_tie(self, actual: Gradients) -> Tie | None:
+        """Moving equal entries together keeps the tie, so their total has one right value."""
+        values, group, counts = self._point.unique(return_inverse=True, return_counts=True)
+
+        def totals(entries: Tensor) -> Tensor:
+            return entries.new_zeros(*entries.shape[:-1], len(values)).index_add(-1, group, entries)
+
+        sampled, room = totals(self._samples), totals(self._room)
+        low, high = _span(sampled)
+        entry_low, entry_high = _span(self._samples)
+        contested = totals((entry_high - entry_low > 100 * self._room).to(room.dtype)) > 0
+        total = totals(self._flat(actual))
+        settled = contested & (counts > 1) & (high - low <= room) & sampled.isfinite().all(0)
+        wrong = settled & ((total - low).abs() > 10 * room)
+        if not wrong.any():
+            return None
+        g = int(wrong.nonzero()[0])
+        position = next(i for i, member in self._split(group == g).items() if member.any())
+        return Tie(position, float(values[g]), int(counts[g]), float(total[g]), float(low[g]))
+
+    def _flat(self, tensors: Gradients) -> Tensor:
+        return torch.cat([as_real(tensors[i]).reshape(-1) for i in self._case.wrt])
+
+    def _split(self, flat: Tensor) -> dict[int, Tensor]:
+        shapes = {i: as_real(self._case.items[i]).shape for i in self._case.wrt}
+        parts = flat.split([shape.numel() for shape in shapes.values()])
+        return {i: part.view(shape) for (i, shape), part in zip(shapes.items(), parts, strict=True)}

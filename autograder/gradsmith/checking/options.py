@@ -1,0 +1,56 @@
+"""The keyword options of `check` and `diagnose`, validated once."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from gradsmith.checking.kinds import BROKEN_PROMISES, KINDS
+
+AnyFunction = Callable[..., Any]
+Names = Iterable[str] | str
+
+ASPECTS = frozenset({"values", "scalars", "sizes", "broadcasting", "strides", "dtypes"})
+TRANSFORMS = frozenset({"grad", "jvp", "vmap"})
+
+
+@dataclass(frozen=True)
+class Options:
+    reference: AnyFunction | None = None
+    order: int = 1
+    require: frozenset[str] = KINDS
+    own_node: bool = False
+    by_hand: bool = False
+    surrogate: AnyFunction | None = None
+    max_saved_bytes: int | None = None
+    transforms: frozenset[str] = frozenset()
+    vary: frozenset[str] = ASPECTS
+    domain: AnyFunction | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.order not in (0, 1, 2):
+            raise ValueError(f"order must be 0 (values only), 1 or 2, not {self.order!r}.")
+        for name in ("reference", "surrogate", "domain"):
+            value = getattr(self, name)
+            if value is not None and not callable(value):
+                raise TypeError(f"{name} must be a function, not a {type(value).__name__}.")
+        if self.order == 0 and self.reference is None:
+            raise ValueError("order=0 compares values with the reference, so it needs reference=.")
+        if self.max_saved_bytes is not None and self.max_saved_bytes < 0:
+            raise ValueError(f"max_saved_bytes cannot be negative, and is {self.max_saved_bytes}.")
+
+    def fails_on(self, kind: str) -> bool:
+        return kind in self.require or kind in BROKEN_PROMISES
+
+
+def chosen(option: str, given: Names | None, known: Collection[str]) -> frozenset[str]:
+    """The names that the caller chose, or all of them for None."""
+    if given is None:
+        return frozenset(known)
+    names = frozenset([given] if isinstance(given, str) else given)
+    for name in sorted(map(str, names - frozenset(known))):
+        close = get_close_matches(name, known, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(sorted(known))}."
+        raise ValueError(f"{option} has the unknown name {name!r}. {hint}")
+    return names

@@ -1,0 +1,185 @@
+"""Probes for `transforms=`. Backward is right by now, so each transform must agree with it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from gradsmith.checking.bench import Bench
+from gradsmith.checking.case import Case, flatten, is_continuous
+from gradsmith.checking.causes import tracebacks
+from gradsmith.checking.causes.crashes import blank_finding
+from gradsmith.checking.causes.wording import contrast, entry, output_name, worst
+from gradsmith.checking.isolation import seed_everything
+from gradsmith.checking.mismatch import Unusable
+from gradsmith.checking.numbers import as_real, coarsest, inner
+from gradsmith.checking.report import Finding
+from gradsmith.checking.run import Upstream, feed
+from gradsmith.checking.study import Study
+from gradsmith.checking.variations import mixed_signs, nearby
+
+Flat = Callable[..., list[Tensor]]
+
+
+def _as_function_of(bench: Bench, case: Case, positions: Sequence[int]) -> Flat:
+    def function(*tensors: Tensor) -> list[Tensor]:
+        items = case.changed(dict(zip(positions, tensors, strict=True))).items
+        seed_everything(bench.options.seed, case.device)
+        outputs = flatten(bench.subject.call(*case.arguments(feed(case, items))))
+        return [out for out in outputs if isinstance(out, Tensor)]
+
+    return function
+
+
+def _gradient_function(
+    bench: Bench, case: Case, upstream: Upstream, batched: Sequence[int]
+) -> Flat:
+    def gradients(*tensors: Tensor) -> list[Tensor]:
+        moved = case.changed(dict(zip(batched, tensors, strict=True)))
+        function = _as_function_of(bench, moved, case.wrt)
+
+        def loss(*inputs: Tensor) -> Tensor:
+            pairs = zip(function(*inputs), upstream, strict=False)
+            return torch.stack(
+                [(as_real(o) * as_real(g)).sum() for o, g in pairs if g is not None]
+            ).sum()
+
+        argnums = tuple(range(len(case.wrt)))
+        return list(torch.func.grad(loss, argnums)(*(moved.items[i] for i in case.wrt)))
+
+    return gradients
+
+
+def _smooth_cases(study: Study) -> Iterator[Case]:
+    """Points off any kink, where forward and reverse mode may rightly choose differently."""
+    bench, found = study.bench, False
+    for vary in (nearby, mixed_signs) if "values" in bench.options.vary else ():
+        case = vary(study.base, bench.dice)
+        with suppress(Unusable):
+            if bench.judge(case) is None:
+                found = True
+                yield case
+    if not found:
+        yield study.base
+
+
+def _subsets(case: Case) -> list[tuple[int, ...]]:
+    return list(dict.fromkeys([case.wrt, *((i,) for i in case.wrt)]))
+
+
+def _raised(bench: Bench, kind: str, under: str, error: BaseException) -> Finding:
+    if tracebacks.is_blank(error):
+        frame = tracebacks.own_frame(error)
+        return blank_finding(
+            f"{bench.subject.name}.{frame.tb_frame.f_code.co_name}" if frame else under
+        )
+    details = (tracebacks.message(error), *tracebacks.own_line(error))
+    return Finding(kind, f"{bench.subject.name} raises an error under {under}.", details)
+
+
+def _first_difference(
+    bench: Bench, actual: list[Tensor], expected: list[Tensor], names: Sequence[str]
+) -> str:
+    for mine, right, name in zip(actual, expected, names, strict=False):
+        if mine.shape != right.shape:
+            return f"{name} should have shape {tuple(right.shape)}. Yours has {tuple(mine.shape)}."
+        if not bench.same(mine, right):
+            at = worst(torch.ones_like(as_real(mine), dtype=torch.bool), mine, right)
+            wanted, got = contrast(right[at], mine[at])
+            return f"{entry(name, at)} should be {wanted}. Yours is {got}."
+    return ""
+
+
+def works_under_func_grad(study: Study) -> Iterator[Finding]:
+    bench, case = study.bench, study.base
+    upstream = bench.upstream(bench.run(case))
+    expected = list(bench.gradients(case, upstream).values())
+    try:
+        actual = _gradient_function(bench, case, upstream, ())()
+    except (Exception, SystemExit) as error:
+        yield _raised(bench, "broken-func-grad", "torch.func.grad", error)
+        return
+    names = [f"The gradient at {case.names[i]}" for i in case.wrt]
+    if difference := _first_difference(bench, actual, expected, names):
+        summary = f"{bench.subject.name} has a different gradient under torch.func.grad."
+        yield Finding("broken-func-grad", summary, (difference,))
+
+
+def jvp_agrees_with_backward(study: Study) -> Iterator[Finding]:
+    """For any tangent t and grad_output v, v . jvp(t) equals backward(v) . t."""
+    bench = study.bench
+    for case in _smooth_cases(study):
+        upstream = bench.upstream(bench.run(case))
+        gradients, precision = (
+            bench.gradients(case, upstream),
+            coarsest(case.items, bench.precision),
+        )
+        for moved in reversed(_subsets(case)):
+            tangents = {i: bench.dice.signed(case.items[i]) for i in moved}
+            try:
+                with forward_ad.dual_level():
+                    duals = [
+                        forward_ad.make_dual(case.items[i].clone(), t.clone())
+                        for i, t in tangents.items()
+                    ]
+                    outputs = _as_function_of(bench, case, moved)(*duals)
+                    pushed = [forward_ad.unpack_dual(out).tangent for out in outputs]
+            except (Exception, SystemExit) as error:
+                yield _raised(bench, "wrong-jvp", "forward-mode differentiation", error)
+                return
+            pairs = zip(upstream, pushed, strict=False)
+            actual = sum(inner(v, t) for v, t in pairs if v is not None and t is not None)
+            expected = sum(inner(gradients[i], t) for i, t in tangents.items())
+            size = sum(float(gradients[i].norm()) for i in moved)
+            if not abs(actual - expected) <= precision.relative * size + precision.floor:
+                right, mine = contrast(expected, actual)
+                names = " and ".join(case.names[i] for i in moved)
+                yield Finding(
+                    "wrong-jvp",
+                    f"The jvp of {bench.subject.name} disagrees with its backward.",
+                    (
+                        f"With a random tangent for {names}, a "
+                        f"weighted sum of the output should change at the rate {right}. "
+                        f"Your jvp gives {mine}.",
+                    ),
+                    "multiply each input's tangent by its slope, and add the results.",
+                )
+                return
+
+
+def vmap_agrees_with_a_loop(study: Study) -> Iterator[Finding]:
+    bench, case = study.bench, study.base
+    run = bench.run(case)
+    upstream, count = bench.upstream(run), len(run.outputs)
+    members = [case, *(nearby(case, bench.dice) for _ in range(4))]
+    for batched in _subsets(case):
+        targets = {
+            "vmap": (
+                _as_function_of(bench, case, batched),
+                [output_name(k, count) for k in range(count)],
+            )
+        }
+        if "grad" in bench.options.transforms and any(map(is_continuous, upstream)):
+            names = [f"The gradient at {case.names[i]}" for i in case.wrt]
+            targets["vmap(grad)"] = (_gradient_function(bench, case, upstream, batched), names)
+        for axis in (0, -1):
+            batches = [torch.stack([m.items[i] for m in members], axis) for i in batched]
+            how = f"{' and '.join(case.names[i] for i in batched)} batched along axis {axis}"
+            for under, (function, names) in targets.items():
+                try:
+                    looped = [function(*(m.items[i] for i in batched)) for m in members]
+                    actual = torch.vmap(function, axis, randomness="same")(*batches)
+                except (Exception, SystemExit) as error:
+                    yield _raised(bench, "wrong-vmap", f"{under}, with {how}", error)
+                    return
+                expected = [torch.stack(column) for column in zip(*looped, strict=True)]
+                if difference := _first_difference(bench, actual, expected, names):
+                    yield Finding(
+                        "wrong-vmap",
+                        f"Under {under}, {bench.subject.name} disagrees with a loop.",
+                        (f"This shows with {how}.", difference),
+                        "check where in_dims says the batch axis is, and where you say it ends up.",
+                    )
+                    return

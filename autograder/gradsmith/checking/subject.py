@@ -1,0 +1,54 @@
+"""The code under test, and the names that messages use for it. Names never affect a verdict."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from torch.autograd import Function
+
+from gradsmith.checking.options import AnyFunction
+from gradsmith.checking.report import one_line
+
+
+@dataclass(frozen=True)
+class Subject:
+    call: AnyFunction
+    name: str
+    is_class: bool
+    parameters: tuple[str, ...]
+
+    @property
+    def forward(self) -> str:
+        return f"{self.name}.forward" if self.is_class else self.name
+
+    @property
+    def backward(self) -> str:
+        return f"{self.name}.backward" if self.is_class else f"The backward of {self.name}"
+
+
+def _is_function_class(thing: object) -> bool:
+    return isinstance(thing, type) and issubclass(thing, Function)
+
+
+def as_callable(function: Any) -> Any:
+    """A Function class is called through `apply`; anything else is called as it is."""
+    return function.apply if _is_function_class(function) else function
+
+
+def describe(function: Any, reference: AnyFunction | None) -> Subject:
+    owner: Any = getattr(function, "__self__", function)
+    if _is_function_class(owner):
+        takes_ctx = owner.setup_context is Function.setup_context
+        parameters = _parameters(owner.forward)[takes_ctx:]
+        return Subject(as_callable(function), one_line(owner.__name__), True, parameters)
+    name = str(getattr(function, "__name__", type(function).__name__))
+    name = "the function" if name == "<lambda>" else one_line(name)
+    return Subject(function, name, False, _parameters(function) or _parameters(reference))
+
+
+def _parameters(function: Any) -> tuple[str, ...]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ()
+    return tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)

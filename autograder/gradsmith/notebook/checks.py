@@ -1,0 +1,44 @@
+"""`check`: a diagnosis that raises, and that shows itself in a notebook."""
+
+import functools
+import json
+import os
+from collections.abc import Callable
+from typing import ParamSpec
+
+from gradsmith.checking.diagnose import diagnose
+from gradsmith.checking.report import GradientError, Report
+from gradsmith.notebook import host
+
+Arguments = ParamSpec("Arguments")
+
+
+def conclude(report: Report) -> None:
+    """Show the report if there is a notebook, and raise `GradientError` unless it is a pass."""
+    __tracebackhide__ = True
+    in_notebook = host.shell() is not None
+    if in_notebook:
+        host.show(report._repr_html_(), str(report), {"report": json.loads(report.to_json())})
+    if report.ok:
+        return
+    error = GradientError(report)
+    # Validate shows nothing of a cell but its traceback, so there it has to say everything.
+    if in_notebook and os.environ.get("NBGRADER_EXECUTION") != "validate":
+        blank = report.findings[0].kind == "not-attempted"
+        error._shown_as = "Not attempted yet." if blank else "Not passed yet: see the note above."
+    raise error
+
+
+def _raising(function: Callable[Arguments, Report]) -> Callable[Arguments, None]:
+    @functools.wraps(function, assigned=())
+    def check(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        __tracebackhide__ = True
+        conclude(function(*args, **kwargs))
+
+    check.__qualname__ = "check"
+    summary = "Test `function` on `inputs` and on variations. Raise `GradientError` if it is wrong."
+    check.__doc__ = summary + "\n" + (function.__doc__ or "").partition("\n")[2]
+    return check
+
+
+check = _raising(diagnose)

@@ -1,0 +1,1 @@
+"""Files on disk: safe writes, notebooks, and where the packaged lessons are."""

@@ -1,0 +1,36 @@
+"""Writes that a crash or a full disk cannot leave half done."""
+
+import os
+import uuid
+from pathlib import Path
+
+_CLUTTER = {".ipynb_checkpoints", "__pycache__", ".DS_Store"}
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists() and not os.access(path, os.W_OK):
+            path.chmod(0o644)  # nbgrader leaves its files read-only, which Windows enforces.
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Every ordinary file below `folder`, relative to it, less editors' clutter and links."""
+    found = (p.relative_to(folder) for p in folder.rglob("*") if p.is_file() and not p.is_symlink())
+    return sorted(path for path in found if _CLUTTER.isdisjoint(path.parts))
+
+
+def copy_missing(source: Path, target: Path) -> list[Path]:
+    """Copy the files that `target` lacks, and return them. Nothing is overwritten."""
+    missing = [path for path in files_in(source) if not (target / path).exists()]
+    for path in missing:
+        write_atomically(target / path, (source / path).read_bytes())
+    return missing

@@ -1,0 +1,115 @@
+"""Read and write notebooks, and tell whether a generated one has been edited since."""
+
+import hashlib
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat import NotebookNode
+
+from gradsmith.storage.errors import Refusal
+from gradsmith.storage.files import write_atomically
+
+#: The version of what gradsmith keeps in a notebook's metadata.
+FORMAT = 1
+
+
+def read(path: Path) -> NotebookNode:
+    """Read a notebook in any Unicode encoding. Its cells have a type, a source and metadata."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise Refusal(f"{path} cannot be read: {error.strerror}.") from None
+    if not raw.strip():
+        raise Refusal(f"{path} is empty.")
+    try:
+        try:
+            data = json.loads(raw)
+        except UnicodeDecodeError:
+            data = json.loads(raw.decode("cp1252"))
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"{path} is not a notebook, or was cut short ({error}).") from None
+    if not isinstance(data, dict) or not isinstance(data.get("cells"), list):
+        raise Refusal(f"{path} is not a notebook in format 4: it has no list of cells.")
+    for number, cell in enumerate(data["cells"], 1):
+        source = cell.get("source", "") if isinstance(cell, dict) else None
+        if not isinstance(source, str | list) or not all(isinstance(s, str) for s in source):
+            raise Refusal(f"{path} is damaged: cell {number} has no readable text.")
+        cell["source"] = "".join(source).replace("\r\n", "\n")
+        cell.setdefault("cell_type", "code")
+        cell["metadata"] = _mapping(cell.get("metadata"))
+    data["metadata"] = _mapping(data.get("metadata"))
+    notebook: NotebookNode = nbformat.from_dict(data)
+    return notebook
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def encode(notebook: NotebookNode) -> bytes:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        text: str = nbformat.writes(notebook)
+    return (text + "\n").encode(errors="replace")
+
+
+def write(path: Path, notebook: NotebookNode) -> None:
+    write_atomically(path, encode(notebook))
+
+
+def _digest(notebook: NotebookNode) -> str:
+    # JupyterLab adds an empty cell when the last one is run, which is no edit.
+    cells = [(cell.cell_type, cell.source) for cell in notebook.cells if cell.source.strip()]
+    return hashlib.sha256(json.dumps(cells).encode()).hexdigest()[:20]
+
+
+def stamp(notebook: NotebookNode) -> None:
+    notebook.metadata["gradsmith"] = {"format": FORMAT, "digest": _digest(notebook)}
+
+
+def is_edited(path: Path) -> bool:
+    """Whether replacing `path` could lose someone's work. Running a notebook does not edit it."""
+    if not path.exists():
+        return False
+    try:
+        notebook = read(path)
+    except Refusal:
+        return True
+    return _mapping(notebook.metadata.get("gradsmith")).get("digest") != _digest(notebook)
+
+
+def grading_of(cell: NotebookNode) -> dict[str, Any]:
+    """A cell's nbgrader metadata."""
+    return _mapping(cell.metadata.get("nbgrader"))
+
+
+def is_answer(cell: NotebookNode) -> bool:
+    return bool(cell.cell_type == "code" and grading_of(cell).get("solution"))
+
+
+def is_test(cell: NotebookNode) -> bool:
+    grading = grading_of(cell)
+    return bool(cell.cell_type == "code" and grading.get("grade") and not grading.get("solution"))
+
+
+def exercises_in(notebook: NotebookNode) -> list[tuple[list[NotebookNode], list[NotebookNode]]]:
+    """An exercise is a run of answer cells, and the test cells up to the next answer."""
+    found: list[tuple[list[NotebookNode], list[NotebookNode]]] = []
+    for cell in notebook.cells:
+        if is_answer(cell):
+            if not found or found[-1][1]:
+                found.append(([], []))
+            found[-1][0].append(cell)
+        elif is_test(cell) and found:
+            found[-1][1].append(cell)
+    return [(answers, tests) for answers, tests in found if tests]
+
+
+def title_of(notebook: NotebookNode, default: str) -> str:
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown" and cell.source.startswith("# "):
+            return str(cell.source.splitlines()[0][2:].strip())
+    return default
