@@ -1,0 +1,3 @@
+from gradsmith.cli.main import main
+
+main()

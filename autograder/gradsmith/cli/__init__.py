@@ -1,0 +1,1 @@
+"""Arguments and printing. Commands import what they need, so that each starts quickly."""

@@ -1,0 +1,41 @@
+"""The `gradsmith` command."""
+
+import sys
+
+import typer
+
+from gradsmith.cli import doctor, instructor, learner
+from gradsmith.storage.errors import Refusal
+
+app = typer.Typer(
+    help="Learn to extend PyTorch's autograd, or teach it to a class.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+_PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
+app.command(rich_help_panel="Learning", context_settings=_PASS_THROUGH)(learner.start)
+app.command(rich_help_panel="Learning")(doctor.doctor)
+for _command in (
+    instructor.init,
+    instructor.build,
+    instructor.verify,
+    instructor.grade,
+    instructor.feedback,
+):
+    app.command(rich_help_panel="Teaching")(_command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # A student's name may be beyond the console's encoding.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="gradsmith")
+    except Refusal as refusal:
+        sys.exit(str(refusal))
+    except ModuleNotFoundError as error:
+        sys.exit(f"{error.name} is not installed; `gradsmith doctor` says how to get it.")
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"{where}{error.strerror or error}.")

@@ -1,0 +1,82 @@
+"""Run a lesson with its answers in a real kernel, as a learner would."""
+
+import tempfile
+from pathlib import Path
+
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+from nbclient.exceptions import CellTimeoutError, DeadKernelError
+from nbformat import NotebookNode
+
+from gradsmith.storage import notebooks
+from gradsmith.storage.errors import Refusal
+from gradsmith.storage.files import write_atomically
+from gradsmith.teaching.authoring.master import Master
+from gradsmith.teaching.course import QUIET
+
+_SECONDS_A_CELL = 600
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def unrun(master: Master) -> NotebookNode:
+    notebook = master.filled_in(master.answers)
+    notebooks.stamp(notebook)
+    return notebook
+
+
+def execute(master: Master, notebook: NotebookNode) -> None:
+    """Run every cell, demonstrations included, and keep what reads without a kernel."""
+    metadata = dict(notebook.metadata)
+    with tempfile.TemporaryDirectory(prefix="gradsmith-", ignore_cleanup_errors=True) as scratch:
+        for path, data in master.other_files().items():
+            write_atomically(Path(scratch, path), data)
+        # With no folders to search, "python3" can only mean this interpreter.
+        specs = KernelSpecManager(kernel_dirs=[])
+        manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=specs, log=QUIET)
+        client = NotebookClient(
+            notebook,
+            km=manager,
+            log=QUIET,
+            allow_errors=True,
+            coalesce_streams=True,
+            record_timing=False,
+            skip_cells_with_tag="",
+            timeout=_SECONDS_A_CELL,
+        )
+        try:
+            with open(Path(scratch, ".kernel.log"), "wb") as log:
+                client.execute(cleanup_kc=True, cwd=scratch, stderr=log)
+        except (CellTimeoutError, DeadKernelError) as error:
+            raise Refusal(f"{master.name} did not finish: {str(error).splitlines()[0]}") from None
+    notebook.metadata = NotebookNode(metadata)
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            output.get("data", {}).pop(_WIDGET, None)
+
+
+def faults(notebook: NotebookNode) -> list[tuple[NotebookNode, str]]:
+    """The cells of an executed notebook that did not run to their end, and why."""
+    found = []
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            note = output.get("metadata", {}).get("gradsmith", {})
+            if "stopped" in note:
+                found.append((cell, note["stopped"]))
+            elif output.output_type == "error" and "raises-exception" not in cell.metadata.get(
+                "tags", []
+            ):
+                found.append((cell, f"{output.ename}: {' '.join(output.evalue.split())[:400]}"))
+    return found
+
+
+def run(master: Master) -> NotebookNode:
+    """The solution with its outputs. Refuses one that does not run cleanly."""
+    notebook = unrun(master)
+    execute(master, notebook)
+    for cell, reason in faults(notebook):
+        start = cell.source.strip().splitlines()[0]
+        raise Refusal(
+            f"The solution of {master.name} fails in the cell that starts `{start}`. {reason}"
+        )
+    return notebook

@@ -1,0 +1,95 @@
+"""A course folder: its settings, its lessons and its gradebook."""
+
+import logging
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from jupyter_core.paths import jupyter_config_path
+from nbgrader.api import Gradebook
+from nbgrader.coursedir import CourseDirectory
+from sqlalchemy.exc import DatabaseError
+from traitlets.config import Config
+from traitlets.config.loader import PyFileConfigLoader
+
+from gradsmith.storage import lessons
+from gradsmith.storage.environment import put_scripts_on_path
+from gradsmith.storage.errors import Refusal
+
+CONFIG_FILE = "nbgrader_config.py"
+
+#: For nbgrader's classes. What goes wrong in them reaches the user as a `Refusal`.
+QUIET = logging.getLogger("gradsmith.nbgrader")
+QUIET.addHandler(logging.NullHandler())
+QUIET.propagate = False
+
+
+class Course:
+    def __init__(self, directory: Any) -> None:
+        #: nbgrader's `CourseDirectory`.
+        self.directory = directory
+        self.config: Config = directory.config
+        self.root = Path(directory.root)
+        self.source: Path = self.root / directory.source_directory
+        self.released: Path = self.root / directory.release_directory
+        self.solutions: Path = self.root / directory.solution_directory
+        self.submitted: Path = self.root / directory.submitted_directory
+        self.autograded: Path = self.root / directory.autograded_directory
+        self.feedback: Path = self.root / directory.feedback_directory
+
+    @classmethod
+    def open(cls, root: Path) -> "Course":
+        """Read the settings from the places where nbgrader looks, the course's own last."""
+        if not (root / CONFIG_FILE).is_file():
+            above = next((p for p in root.resolve().parents if (p / CONFIG_FILE).is_file()), None)
+            fix = (
+                f"go up to {above}" if above else "go to one, or make one with `gradsmith init DIR`"
+            )
+            raise Refusal(f"{root} is not a course folder (it has no {CONFIG_FILE}): {fix}.")
+        config = Config()
+        config.CourseDirectory.root = str(root.resolve())
+        for folder in (*reversed(jupyter_config_path()), str(root)):
+            if (path := Path(folder, CONFIG_FILE)).is_file():
+                try:
+                    config.merge(PyFileConfigLoader(str(path.resolve()), log=QUIET).load_config())
+                except Exception as error:
+                    raise Refusal(f"{path} has an error: {type(error).__name__}: {error}") from None
+        if "sanitize_preprocessors" not in config.Autograde:
+            raise Refusal(
+                f"{root / CONFIG_FILE} does not call gradsmith.teaching.configure(c, __file__). "
+                "Add that call, or make a course with `gradsmith init DIR`."
+            )
+        return cls(CourseDirectory(config=config))
+
+    def lessons(self, names: Sequence[str] = ()) -> list[str]:
+        """The lessons that `names` mean, or all of them."""
+        known = lessons.lessons_in(self.source)
+        if names:
+            return [lessons.resolve(name, known, f"{self.source.name}/") for name in names]
+        for stray in sorted(self.source.glob("[!.]*/*.ipynb")):
+            if stray.parent.name not in known:
+                wanted = lessons.notebook_in(self.source, stray.parent.name).name
+                raise Refusal(f"{self.relative(stray)} must be named after its folder: {wanted}.")
+        if not known:
+            raise Refusal(f"{self.source} has no lessons. Each is source/NAME/NAME.ipynb.")
+        return known
+
+    def relative(self, path: Path) -> str:
+        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+
+    def resources(self, lesson: str, student: str = ".") -> dict[str, Any]:
+        """What nbgrader's preprocessors expect to be told."""
+        names = {"assignment": lesson, "notebook": lesson, "student": student}
+        return {"nbgrader": {**names, "db_url": self.directory.db_url}}
+
+    @contextmanager
+    def gradebook(self) -> Iterator[Any]:
+        put_scripts_on_path()
+        try:
+            with Gradebook(self.directory.db_url, self.directory.course_id) as gradebook:
+                yield gradebook
+        except (DatabaseError, sqlite3.Error) as error:
+            reason = getattr(error, "orig", error)
+            raise Refusal(f"The gradebook cannot be used: {reason}.") from None

@@ -1,0 +1,1 @@
+"""Submitted file -> read leniently -> rebuild on the master -> run -> plain data -> gradebook."""

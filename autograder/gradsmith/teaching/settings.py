@@ -1,0 +1,30 @@
+"""What gradsmith plugs into nbgrader, so that nbgrader's own commands agree with ours."""
+
+from pathlib import Path
+from typing import Any
+
+from nbconvert.preprocessors import CSSHTMLHeaderPreprocessor
+from nbgrader.preprocessors import AssignLatePenalties, CheckCellMetadata, GetGrades
+
+from gradsmith.storage.environment import put_scripts_on_path
+from gradsmith.teaching.authoring.release import RELEASE_STEPS
+from gradsmith.teaching.grading import preprocessors
+
+
+def apply(config: Any, root: Path) -> None:
+    put_scripts_on_path()
+    config.CourseDirectory.root = str(root)
+    config.CourseDirectory.release_directory = "notebooks"
+    config.CourseDirectory.solution_directory = "solutions"
+    config.GenerateAssignment.preprocessors = list(RELEASE_STEPS)
+    config.Autograde.sanitize_preprocessors = [preprocessors.Rebuild]
+    config.Autograde.autograde_preprocessors = [
+        preprocessors.RunAndRecord,
+        AssignLatePenalties,
+        CheckCellMetadata,
+    ]
+    config.GenerateFeedback.preprocessors = [
+        GetGrades,
+        preprocessors.HideTests,
+        CSSHTMLHeaderPreprocessor,
+    ]
