@@ -1,0 +1,48 @@
+import shutil
+
+import pytest
+
+from gradsmith.teaching.running.runner import Runner
+from support import gradsmith
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_jupyter_folders(tmp_path_factory):
+    """Keep the tests from reading or changing the settings of whoever runs them."""
+    home = tmp_path_factory.mktemp("jupyter")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
+            patch.setenv(name, str(home / name.lower()))
+        # Tests already fill every core, and spinning OpenMP threads would fight over them.
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def runner():
+    with Runner() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def pristine_course(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pristine") / "autograd101"
+    gradsmith("init", root)
+    return root
+
+
+@pytest.fixture
+def course(pristine_course, tmp_path):
+    """A course with the stock lessons, as `gradsmith init` leaves it."""
+    return shutil.copytree(pristine_course, tmp_path / "autograd101")

@@ -1,0 +1,131 @@
+"""Helpers for tests that use gradsmith as its users do."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+from nbformat import v4
+
+from gradsmith.storage import notebooks
+from gradsmith.teaching.authoring import master
+from gradsmith.teaching.course import Course
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+FIRST = "01_forward_backward"
+
+
+def run(*command, cwd=None, ok=True, env=None):
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        encoding="utf-8",
+        timeout=1500,
+    )
+    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    return done
+
+
+def gradsmith(*arguments, **options):
+    return run(sys.executable, "-m", "gradsmith", *arguments, **options)
+
+
+def nbgrader(*arguments, **options):
+    return run(sys.executable, "-m", "nbgrader", *arguments, **options)
+
+
+def grade(root, lesson=FIRST):
+    results = json.loads(gradsmith("grade", lesson, "--json", cwd=root).stdout)
+    return {result["student"]: result for result in results}
+
+
+def load_master(root=REPOSITORY, lesson=FIRST):
+    return master.load(Course.open(root), lesson)
+
+
+def wrong_answer(lesson, name, kind):
+    return next(c.code for c in lesson.author_cells if (c.answer, c.kind) == (name, kind))
+
+
+def hand_in(root, student, notebook, lesson=FIRST):
+    path = root / "submitted" / student / lesson / f"{lesson}.ipynb"
+    notebooks.write(path, notebook)
+    return path
+
+
+def cell_named(notebook, name):
+    return next(cell for cell in notebook.cells if master.grade_id(cell) == name)
+
+
+def edit(path, old, new):
+    notebook = nbformat.read(path, 4)
+    cell = next(cell for cell in notebook.cells if old in cell.source)
+    cell.source = cell.source.replace(old, new)
+    nbformat.write(notebook, path)
+
+
+def graded_cell(source, name, *, solution=False, points=None):
+    grading = {"grade_id": name, "schema_version": 3, "task": False, "solution": solution}
+    grading |= {"locked": not solution, "grade": points is not None}
+    if points is not None:
+        grading["points"] = points
+    return v4.new_code_cell(source, metadata={"nbgrader": grading})
+
+
+def function_source(name, forward, backward):
+    return (
+        f"class {name}(torch.autograd.Function):\n"
+        "    @staticmethod\n    def forward(ctx, x):\n"
+        f"        ctx.save_for_backward(x)\n        return {forward}\n\n"
+        "    @staticmethod\n    def backward(ctx, grad):\n"
+        f"        (x,) = ctx.saved_tensors\n        {backward}"
+    )
+
+
+def solution(code):
+    return f"### BEGIN SOLUTION\n        {code}\n        ### END SOLUTION"
+
+
+def write_small_course(root):
+    """Two exercises in one lesson called `small`, not yet built."""
+    cells = [
+        graded_cell("import torch\nfrom gradsmith import check\n%load_ext gradsmith", "setup"),
+        graded_cell(
+            function_source("Sin", "x.sin()", solution("return grad * x.cos()")),
+            "sin",
+            solution=True,
+        ),
+        v4.new_code_cell(
+            "%%wrong_answer wrong-sign 'negated'\n"
+            + function_source("Sin", "x.sin()", "return -grad * x.cos()")
+        ),
+        v4.new_code_cell(
+            "%%right_answer\n" + function_source("Sin", "x.sin()", "return torch.cos(x) * grad")
+        ),
+        graded_cell(
+            "check(Sin, torch.ones(2), reference=torch.sin)\n### BEGIN HIDDEN TESTS\n"
+            "check(Sin, torch.linspace(-3.25, 4.75, 7), reference=torch.sin)\n### END HIDDEN TESTS",
+            "sin_test",
+            points=1,
+        ),
+        graded_cell(
+            function_source("Exp", "x.exp()", solution("return grad * x.exp()")),
+            "exp",
+            solution=True,
+        ),
+        graded_cell("check(Exp, torch.ones(2), reference=torch.exp)", "exp_test", points=2),
+    ]
+    notebook = v4.new_notebook(cells=cells)
+    notebook.metadata.kernelspec = {
+        "name": "python3",
+        "display_name": "Python 3",
+        "language": "python",
+    }
+    notebooks.write(root / "source/small/small.ipynb", notebook)
+    (root / "nbgrader_config.py").write_text(
+        "from gradsmith.teaching import configure\nconfigure(get_config(), __file__)\n"
+    )

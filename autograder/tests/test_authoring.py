@@ -1,0 +1,178 @@
+"""`build` and `verify`, including that each of verify's rules can fail."""
+
+import shutil
+
+import nbformat
+import pytest
+from nbformat import v4
+
+from gradsmith.storage.errors import Refusal
+from gradsmith.teaching.authoring import build, leaks, verify
+from gradsmith.teaching.course import Course
+from support import (
+    edit,
+    grade,
+    graded_cell,
+    gradsmith,
+    hand_in,
+    load_master,
+    nbgrader,
+    write_small_course,
+)
+
+SOURCE, RELEASED, SOLUTION = (
+    f"{top}/small/small.ipynb" for top in ("source", "notebooks", "solutions")
+)
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    root = tmp_path_factory.mktemp("small")
+    write_small_course(root)
+    gradsmith("build", cwd=root)
+    return root
+
+
+@pytest.fixture
+def root(built, tmp_path):
+    return shutil.copytree(built, tmp_path / "course")
+
+
+def rebuild(root):
+    return build.build(Course.open(root), (), rerun=False, announce=print)
+
+
+def generated(root):
+    return [(root / path).read_bytes() for path in (RELEASED, SOLUTION)]
+
+
+def append(path, cell):
+    notebook = nbformat.read(path, 4)
+    notebook.cells.append(cell)
+    nbformat.write(notebook, path)
+
+
+def test_release_has_stubs_and_solution_has_answers_and_outputs(root):
+    released, solved = (nbformat.read(root / path, 4) for path in (RELEASED, SOLUTION))
+    assert len(released.cells) == len(solved.cells) == 5
+    assert "raise NotImplementedError()" in released.cells[1].source
+    assert solved.cells[1].source.endswith("saved_tensors\n        return grad * x.cos()")
+    assert "Sin passed" in solved.cells[2].outputs[0].data["text/plain"]
+    assert "linspace" not in released.cells[2].source + solved.cells[2].source
+
+
+def test_building_again_writes_nothing(root):
+    assert rebuild(root) == []
+
+
+def test_nbgrader_generates_the_same_release(root):
+    ours = (root / RELEASED).read_text(encoding="utf-8")
+    nbgrader("generate_assignment", "small", "--force", cwd=root)
+    assert nbformat.read(root / RELEASED, 4).cells == nbformat.reads(ours, 4).cells
+    assert rebuild(root) == []
+
+
+def test_failed_build_leaves_the_earlier_output(root):
+    before = generated(root)
+    edit(root / SOURCE, "return x.exp()", "return x.exp() + 1")
+    with pytest.raises(Refusal, match="computes the wrong value"):
+        rebuild(root)
+    assert generated(root) == before
+
+
+@pytest.mark.parametrize("path", [RELEASED, SOLUTION])
+def test_an_edited_notebook_is_never_overwritten(root, path):
+    edit(root / path, "import torch", "import torch  # my note")
+    edit(root / SOURCE, "torch.ones(2)", "torch.ones(3)")
+    before = generated(root)
+    with pytest.raises(Refusal, match=f"{path} has been edited"):
+        rebuild(root)
+    assert generated(root) == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("### END SOLUTION", "", "no end solution"),
+        ("wrong-sign", "wrong-sine", "not a kind of finding"),
+        ("%%right_answer", "# mine\n%%right_answer", "not on its first line"),
+        ("import torch", "### BEGIN SOLUTION\nimport torch\n### END SOLUTION", "non-solution cell"),
+    ],
+)
+def test_a_malformed_master_is_refused(root, old, new, words):
+    edit(root / SOURCE, old, new)
+    with pytest.raises(Refusal, match=words):
+        rebuild(root)
+
+
+def test_a_second_notebook_is_not_silently_left_out(root):
+    shutil.copy(root / SOURCE, root / "source/small/extra.ipynb")
+    with pytest.raises(Refusal, match="extra.ipynb would not be released"):
+        rebuild(root)
+
+
+def test_cells_cannot_be_added_once_work_is_graded(root):
+    hand_in(root, "a", load_master(root, "small").released, "small")
+    grade(root, "small")
+    before = generated(root)
+    append(root / SOURCE, graded_cell("assert Exp", "another", points=1))
+    with pytest.raises(Refusal, match=r"has graded submissions.*\(another\)"):
+        rebuild(root)
+    assert generated(root) == before
+
+
+def test_verify_passes_a_sound_lesson_and_exits_non_zero_for_a_faulty_one(root):
+    assert "small: ok, with 2 other answers" in gradsmith("verify", cwd=root).stdout
+    append(
+        root / SOURCE, v4.new_code_cell("Exp.apply(torch.ones(1, requires_grad=True)).backward()")
+    )
+    said = gradsmith("verify", cwd=root, ok=False).stdout
+    assert "notebooks/small/small.ipynb is not current" in said
+    assert "solutions/small/small.ipynb is not current" in said
+    assert "With blank answers, the cell that starts `Exp.apply" in said
+
+
+@pytest.mark.parametrize(
+    ("rule", "old", "new", "words"),
+    [
+        (verify.solution_gets_full_marks, "grad * x.exp()", "grad", "does not pass exp_test"),
+        (verify.solution_gets_full_marks, "4.75, 7), reference=torch.sin", "4.75, 7), reference=torch.cos", "does not pass sin_test"),
+        (verify.release_gets_zero, "reference=torch.exp", "reference=torch.exp, order=0", "passes exp_test with no work"),
+        (verify.release_gets_zero, "reference=torch.exp", "reference=lambda x: 1 / 0", "exp_test gives no verdict"),
+        (verify.exercises_stand_alone, "check(Exp", "check(Sin, torch.ones(2))\ncheck(Exp", "Leaving sin blank costs exp_test"),
+        (verify.other_answers_get_their_verdicts, "-grad * x.cos()", "grad * x.cos()", "passes every test"),
+        (verify.other_answers_get_their_verdicts, "wrong-sign", "wrong-factor", "should get wrong-factor, and gets wrong-sign"),
+        (verify.other_answers_get_their_verdicts, "'negated'", "'upside down'", "should be told 'upside down'"),
+        (verify.other_answers_get_their_verdicts, "torch.cos(x) * grad", "grad", "right answer in cell 4 does not pass"),
+    ],
+)  # fmt: skip
+def test_each_grading_rule_can_fail(root, runner, rule, old, new, words):
+    assert list(rule(load_master(root, "small"), runner)) == []
+    edit(root / SOURCE, old, new)
+    assert words in " ".join(rule(load_master(root, "small"), runner))
+
+
+@pytest.mark.parametrize("secret", ["answer", "hidden test", "author's cell", "marker"])
+@pytest.mark.parametrize("in_notebook", [True, False])
+def test_each_kind_of_leak_is_found(root, secret, in_notebook):
+    lesson = load_master(root, "small")
+    assert list(leaks.leaks(lesson, root / "notebooks")) == []
+    text = {
+        "answer": lesson.answers["exp"],
+        "hidden test": "check(Sin, torch.linspace(-3.25, 4.75, 7), reference=torch.sin)",
+        "author's cell": lesson.author_cells[0].code,
+        "marker": "# BEGIN SOLUTION",
+    }[secret]
+    if in_notebook:
+        append(root / RELEASED, v4.new_markdown_cell(text))
+    else:
+        (root / "notebooks/small/twin.py").write_text(text)
+    assert secret in " ".join(leaks.leaks(lesson, root / "notebooks"))
+
+
+def test_a_generated_lesson_without_a_master_is_reported(root):
+    (root / "notebooks/old").mkdir()
+    shutil.copy(root / RELEASED, root / "notebooks/old/old.ipynb")
+    assert list(verify.orphans(Course.open(root))) == [
+        "notebooks/old has no master in source/. Delete it."
+    ]

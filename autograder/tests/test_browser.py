@@ -1,0 +1,58 @@
+"""The product in a real JupyterLab, in a real browser."""
+
+import sys
+
+from playwright.sync_api import expect
+
+from browsing import Notebook, browser_page, screenshot, serving
+from support import FIRST, grade, hand_in, load_master, wrong_answer
+
+START = [sys.executable, "-m", "gradsmith", "start"]
+
+
+def test_a_learner_goes_from_a_wrong_answer_to_a_pass(tmp_path):
+    lesson = load_master()
+    with serving(START, tmp_path) as lab, browser_page() as page:
+        page.goto(lab.url())
+        Notebook(page, "start.ipynb")
+        screenshot(page, "start")
+        page.get_by_role("link", name="Forward and backward").first.click()
+        notebook = Notebook(page, f"{FIRST}.ipynb")
+        notebook.run("setup")
+
+        notebook.run("sigmoid")
+        expect(notebook.run("sigmoid_backward")).to_contain_text(
+            "Sigmoid.forward: not attempted yet."
+        )
+        screenshot(page, "blank")
+
+        notebook.run("sigmoid", typing=wrong_answer(lesson, "sigmoid", "ignores-grad-output"))
+        expect(notebook.run("sigmoid_forward")).to_contain_text("Sigmoid passed")
+        result = notebook.run("sigmoid_backward")
+        expect(result).to_contain_text("Sigmoid.backward does not use grad_output.")
+        expect(result).not_to_contain_text("Traceback")
+        notebook.cell("sigmoid_forward")
+        screenshot(page, "diagnosis")
+
+        notebook.run("sigmoid", typing=lesson.answers["sigmoid"])
+        expect(notebook.run("sigmoid_backward")).to_contain_text(
+            "Sigmoid passed: its values and gradients are right."
+        )
+        screenshot(page, "pass")
+
+
+def test_formgrader_shows_a_graded_submission(course):
+    lesson = load_master()
+    answers = lesson.answers | {"huber": wrong_answer(lesson, "huber", "wrong-sign")}
+    hand_in(course, "partly", lesson.filled_in(answers))
+    grade(course)
+    command = [sys.executable, "-m", "jupyterlab", "--allow-root"]
+    with serving(command, course) as lab, browser_page() as page:
+        page.goto(lab.url("lab"))  # Sets the cookies that Formgrader's requests need.
+        page.goto(lab.url(f"formgrader/gradebook/{FIRST}/{FIRST}"))
+        expect(page.locator("#main-table")).to_contain_text("8 / 12")
+        page.get_by_role("link", name="Submission #1").click()
+        diagnosis = page.get_by_text("Huber.backward has the wrong sign for target.").first
+        expect(diagnosis).to_be_visible()
+        diagnosis.scroll_into_view_if_needed()
+        screenshot(page, "formgrader")
