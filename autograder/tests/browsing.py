@@ -33,7 +33,10 @@ def _private_settings(folder):
     popup = folder / "@jupyterlab/apputils-extension/notification.jupyterlab-settings"
     popup.parent.mkdir(parents=True, exist_ok=True)
     popup.write_text('{"fetchNews": "false"}')
-    return {"JUPYTERLAB_SETTINGS_DIR": str(folder), "JUPYTERLAB_WORKSPACES_DIR": str(folder / "tabs")}
+    return {
+        "JUPYTERLAB_SETTINGS_DIR": str(folder),
+        "JUPYTERLAB_WORKSPACES_DIR": str(folder / "tabs"),
+    }
 
 
 @contextmanager

@@ -136,16 +136,56 @@ def test_verify_passes_a_sound_lesson_and_exits_non_zero_for_a_faulty_one(root):
     ("rule", "old", "new", "words"),
     [
         (verify.solution_gets_full_marks, "grad * x.exp()", "grad", "does not pass exp_test"),
-        (verify.solution_gets_full_marks, "4.75, 7), reference=torch.sin", "4.75, 7), reference=torch.cos", "does not pass sin_test"),
-        (verify.release_gets_zero, "reference=torch.exp", "reference=torch.exp, order=0", "passes exp_test with no work"),
-        (verify.release_gets_zero, "reference=torch.exp", "reference=lambda x: 1 / 0", "exp_test gives no verdict"),
-        (verify.exercises_stand_alone, "check(Exp", "check(Sin, torch.ones(2))\ncheck(Exp", "Leaving sin blank costs exp_test"),
-        (verify.other_answers_get_their_verdicts, "-grad * x.cos()", "grad * x.cos()", "passes every test"),
-        (verify.other_answers_get_their_verdicts, "wrong-sign", "wrong-factor", "should get wrong-factor, and gets wrong-sign"),
-        (verify.other_answers_get_their_verdicts, "'negated'", "'upside down'", "should be told 'upside down'"),
-        (verify.other_answers_get_their_verdicts, "torch.cos(x) * grad", "grad", "right answer in cell 4 does not pass"),
+        (
+            verify.solution_gets_full_marks,
+            "4.75, 7), reference=torch.sin",
+            "4.75, 7), reference=torch.cos",
+            "does not pass sin_test",
+        ),
+        (
+            verify.release_gets_zero,
+            "reference=torch.exp",
+            "reference=torch.exp, order=0",
+            "passes exp_test with no work",
+        ),
+        (
+            verify.release_gets_zero,
+            "reference=torch.exp",
+            "reference=lambda x: 1 / 0",
+            "exp_test gives no verdict",
+        ),
+        (
+            verify.exercises_stand_alone,
+            "check(Exp",
+            "check(Sin, torch.ones(2))\ncheck(Exp",
+            "Leaving sin blank costs exp_test",
+        ),
+        (
+            verify.other_answers_get_their_verdicts,
+            "-grad * x.cos()",
+            "grad * x.cos()",
+            "passes every test",
+        ),
+        (
+            verify.other_answers_get_their_verdicts,
+            "wrong-sign",
+            "wrong-factor",
+            "should get wrong-factor, and gets wrong-sign",
+        ),
+        (
+            verify.other_answers_get_their_verdicts,
+            "'negated'",
+            "'upside down'",
+            "should be told 'upside down'",
+        ),
+        (
+            verify.other_answers_get_their_verdicts,
+            "torch.cos(x) * grad",
+            "grad",
+            "right answer in cell 4 does not pass",
+        ),
     ],
-)  # fmt: skip
+)
 def test_each_grading_rule_can_fail(root, runner, rule, old, new, words):
     assert list(rule(load_master(root, "small"), runner)) == []
     edit(root / SOURCE, old, new)

@@ -55,9 +55,15 @@ def test_release_submit_collect_grade_feedback_export(course, work, tmp_path):
     nbgrader("collect", FIRST, cwd=course)
 
     assert grade(course) == {
-        student: {"student": student, "status": "graded", "auto_score": mark, "max_auto_score": 10.0, "notes": []}
+        student: {
+            "student": student,
+            "status": "graded",
+            "auto_score": mark,
+            "max_auto_score": 10.0,
+            "notes": [],
+        }
         for student, mark in MARKS.items()
-    }  # fmt: skip
+    }
 
     gradsmith("feedback", FIRST, cwd=course)
     pages = {

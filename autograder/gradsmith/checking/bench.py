@@ -55,17 +55,25 @@ class Bench:
             return False
         return differing(actual, expected, coarsest([actual, expected], self.precision)) is None
 
+    def same_outputs(self, a: Run, b: Run) -> bool:
+        return len(a.outputs) == len(b.outputs) and all(
+            isinstance(y, Tensor) and self.same(x.detach().nan_to_num(), y.detach().nan_to_num())
+            for x, y in zip(a.outputs, b.outputs, strict=True)
+            if isinstance(x, Tensor)
+        )
+
     def upstream(self, run: Run) -> list[Tensor | None]:
         """A random `grad_output` for each differentiable output. All ones would hide mistakes."""
         # Without a reference, an output that the function leaves untracked beside tracked ones
         # is taken as declared non-differentiable.
         declared = self.reference is None and any(map(run.tracked, range(len(run.outputs))))
-        return [
+        drawn = [
             self.dice.signed(out)
             if is_continuous(out) and (out.requires_grad or not declared)
             else None
             for out in run.outputs
         ]
+        return drawn if self.guide is not None else _off_infinities(drawn, run)
 
     def admit(self, case: Case) -> Run | None:
         """The reference's run on `case`. Raises `Unusable` if the case is out of bounds."""
@@ -121,7 +129,7 @@ class Bench:
             return False
         try:
             run = self.run(case, self.reference)
-            upstream = self.upstream(run)
+            upstream = _off_infinities(self.upstream(run), run)
             claimed = run.backward(upstream)
         except Crash:
             return False
@@ -231,6 +239,14 @@ class Bench:
         if tie:
             left = {tie.position: case.items[tie.position] == tie.value}
         return WrongGradient(case, upstream, actual, expected, left, absent, tie) if left else None
+
+
+def _off_infinities(upstream: list[Tensor | None], run: Run) -> list[Tensor | None]:
+    """Finite differences cannot see an infinite output move, so give those no weight."""
+    return [
+        grad if grad is None or math.isfinite(peak(out)) else grad.masked_fill(out.isinf(), 0)
+        for grad, out in zip(upstream, run.outputs, strict=True)
+    ]
 
 
 def _without(wrong: dict[int, Tensor], *excuses: dict[int, Tensor]) -> dict[int, Tensor]:

@@ -23,6 +23,8 @@ def card(colour: str, html: str) -> str:
 
 
 def passed_line(report: "Report") -> str:
+    if report.findings:
+        return f"{report.name} passed, with advice."
     return f"{report.name} passed" + (f": {report.checked}." if report.checked else ".")
 
 
@@ -65,7 +67,7 @@ def _jacobian(jacobian: "Jacobian") -> str:
     top = max(sizes, default=0.0) or 1.0
     tables = "".join(_table(jacobian, title, matrix, top) for title, matrix in panels.items())
     return (
-        "<div>The Jacobian has a row for each output and a column for each input:</div>"
+        "<div>The Jacobian, or table of slopes, of each output (row) for each input (column):</div>"
         f'<div style="overflow-x:auto">{tables}</div>'
     )
 

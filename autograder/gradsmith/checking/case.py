@@ -30,6 +30,14 @@ class Case:
     def tensors(self) -> dict[int, Tensor]:
         return {i: item for i, item in enumerate(self.items) if isinstance(item, Tensor)}
 
+    def indices(self) -> dict[int, Tensor]:
+        """The integer tensors."""
+        tensors = self.tensors().items()
+        return {i: t for i, t in tensors if not is_continuous(t) and t.dtype != torch.bool}
+
+    def repeating_indices(self) -> dict[int, Tensor]:
+        return {i: t for i, t in self.indices().items() if len(t.unique()) < t.numel()}
+
     @property
     def size(self) -> int:
         return sum(tensor.numel() for tensor in self.tensors().values())

@@ -47,7 +47,7 @@ def diagnose(
         surrogate: A function whose gradient backward must give, in place of the true one.
         max_saved_bytes: The most that forward may keep alive for backward, on `inputs`.
         transforms: Any of "grad" (`torch.func.grad`), "jvp" and "vmap", which must work too.
-        vary: What may differ from `inputs`: any of "values", "scalars", "sizes",
+        vary: What may differ from `inputs`: any of "values", "scalars", "sizes", "ranks",
             "broadcasting", "strides" and "dtypes". By default, all.
         domain: Takes the same arguments as `function`, and says whether they may be tried.
         seed: Chooses the variations. One seed always gives one verdict.
@@ -83,6 +83,11 @@ def diagnose(
             raise CannotJudge(str(reason)) from reason.__cause__
         except Crash as crash:
             findings = [_unrepeatable(subject.name, crash)]
+        except CannotJudge:
+            raise
+        except Exception as error:
+            # The code under test raises only as a Crash. This fault is ours, so no wrong answer.
+            raise CannotJudge(f"The checker itself failed: {tracebacks.message(error)}") from error
     return Report(subject.name, tuple(findings), tuple(warnings), _checked(options))
 
 

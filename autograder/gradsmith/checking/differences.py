@@ -1,15 +1,15 @@
 """Finite differences that know their own error, and so claim only what they can prove."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from gradsmith.checking.case import Case
-from gradsmith.checking.numbers import Dice, Precision, as_real, inner, like
+from gradsmith.checking.numbers import Dice, Precision, as_real, finite_peak, inner, like, peak
 from gradsmith.checking.options import AnyFunction
 from gradsmith.checking.run import Crash, Run, Upstream
 
@@ -46,18 +46,17 @@ class Differences:
         self._function, self._case, self._seed = function, case, seed
         self._precision = precision
         self._used = {k: grad for k, grad in enumerate(upstream) if grad is not None}
-        self._weights = self._joined([self._used.get(k) for k in range(len(upstream))])
+        self._weights = self._joined(upstream)
         self._centre = self._joined(Run(function, case, seed).outputs)
-        self._magnitudes = self._weights.abs()
         # An output of -inf, as from a mask, never moves. It would turn each difference into NaN.
-        self._infinite = self._centre.isinf() if self._centre.isinf().any() else None
+        self._infinite = None if math.isfinite(peak(self._centre)) else self._centre.isinf()
         self._centre = self._masked(self._centre)
-        self._size = inner(self._magnitudes, self._centre.abs())
 
     def test(self, i: int, claimed: Tensor, dice: Dice) -> Literal["agrees", "refuted", "unsure"]:
         """Try the `claimed` gradient for argument `i` along one random direction."""
         direction = dice.signed(self._case.items[i])
-        slope, claim = self._slope(i, direction), inner(claimed, direction)
+        claim = inner(claimed, direction)
+        slope = self._slope(i, direction, enough=claim)
         if not slope.smooth:
             return "unsure"
         return "refuted" if self._refutes(i, direction, slope, claim) else "agrees"
@@ -120,34 +119,40 @@ class Differences:
         longer = self._slope(i, direction, min(1e4 if slope.value == 0 else 100, 0.02 / short))
         return not (math.isfinite(longer.value) and longer.allows(claim, self._precision))
 
-    def _slope(self, i: int, direction: Tensor, stretch: float = 1.0) -> Slope:
+    def _slope(
+        self, i: int, direction: Tensor, stretch: float = 1.0, enough: float = math.nan
+    ) -> Slope:
+        """From four points; or from two, if those already give `enough`, as they mostly do."""
         if self._precision.step is None:
             return _UNKNOWN
-        x, step = self._case.items[i], self._precision.step * stretch
+        step = self._precision.step * stretch
         try:
-            up, down, far_up, far_down = (
-                self._change(i, torch.add(x, direction, alpha=step * k)) for k in (1, -1, 2, -2)
-            )
+            up, down = (self._change(i, direction, k * step) for k in (1, -1))
+            near = inner(self._weights, up - down) / (2 * step)
+            if abs(near - enough) <= self._precision.of_largest * abs(near):
+                return Slope(near, 0.0, 0.0)
+            far_up, far_down = (self._change(i, direction, k * step) for k in (2, -2))
         except (Crash, RuntimeError, IndexError, AttributeError):  # Refused, or a new shape.
             return _UNKNOWN
-        near = (inner(self._weights, up) - inner(self._weights, down)) / (2 * step)
-        far = (inner(self._weights, far_up) - inner(self._weights, far_down)) / (4 * step)
+        far = inner(self._weights, far_up - far_down) / (4 * step)
         # On a smooth curve the bend over two steps is four times that over one. At a kink it is
         # only twice as big.
         bend = far_up.add_(far_down).sub_(up.add_(down), alpha=4).abs_()
-        wobble = 4 * abs(near - far) + 2 * inner(self._magnitudes, bend) / step
-        reach = float(torch.linalg.vector_norm(x * (direction != 0), math.inf))
-        rounding = 8 * self._precision.eps * (self._size + reach * abs(near)) / step
-        value = (4 * near - far) / 3
+        magnitudes = self._weights.abs()
+        wobble = 4 * abs(near - far) + 2 * inner(magnitudes, bend) / step
+        size = inner(magnitudes, self._centre.abs()) + finite_peak(self._case.items[i]) * abs(near)
+        value, rounding = (4 * near - far) / 3, 8 * self._precision.eps * size / step
         return Slope(value, wobble, rounding) if math.isfinite(value + wobble) else _UNKNOWN
 
-    def _change(self, i: int, moved: Tensor) -> Tensor:
-        outputs = Run(self._function, self._case.changed({i: moved}), self._seed).outputs
+    def _change(self, i: int, direction: Tensor, distance: float) -> Tensor:
+        outputs = Run(
+            self._function, self._case, self._seed, shift=(i, direction, distance)
+        ).outputs
         return self._masked(self._joined(outputs)) - self._centre
 
     def _masked(self, flat: Tensor) -> Tensor:
         return flat if self._infinite is None else flat.masked_fill(self._infinite, 0)
 
-    def _joined(self, outputs: list) -> Tensor:  # type: ignore[type-arg]
+    def _joined(self, outputs: Sequence[Any]) -> Tensor:
         parts = [as_real(outputs[k].detach()).reshape(-1) for k in self._used]
         return parts[0] if len(parts) == 1 else torch.cat(parts)

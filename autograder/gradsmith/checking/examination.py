@@ -48,6 +48,7 @@ _OTHER_INPUTS: list[tuple[Probe, int, str | None]] = [
     (varied.works_for_strided_grad_output, 1, "strides"),
     (varied.works_for_other_sizes, 0, "sizes"),
     (varied.works_with_broadcasting, 0, "broadcasting"),
+    (varied.works_for_other_ranks, 0, "ranks"),
 ]
 _TRANSFORMS: dict[str, Probe] = {
     "grad": transforms.works_under_func_grad,
@@ -126,6 +127,8 @@ class _Examination:
             # No `suppress` here: a promise that could not be examined must not count as kept.
             for finding in promise(study):
                 self.add(finding, fails=True)
+        if study.only_built_in and options.reference is None:
+            return  # Other inputs could only find the limits of torch's own operations.
         for probe, order, aspect in _OTHER_INPUTS:
             # A write to an expanded grad_output raises, which is the same mistake over again.
             echo = (

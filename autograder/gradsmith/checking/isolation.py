@@ -27,6 +27,13 @@ def seed_everything(seed: int, device: torch.device) -> None:
         numpy_random.seed(seed)
 
 
+def next_draws(device: torch.device) -> list[float]:
+    """One number from each generator, which tells whether anything has drawn since the seed."""
+    draws = [float(torch.rand((), dtype=torch.float32, device=d)) for d in ("cpu", device)]
+    numpy_random = sys.modules.get("numpy.random")
+    return [*draws, random.random(), numpy_random.random() if numpy_random else 0.0]
+
+
 @contextmanager
 def untouched(device: torch.device) -> Iterator[None]:
     """Restore the random generators and torch's settings afterwards, whatever happens."""

@@ -90,7 +90,8 @@ def differing(
 
 def inner(a: Tensor, b: Tensor) -> float:
     """The real inner product that relates a gradient to a change of the input."""
-    return float(torch.dot(as_real(a).reshape(-1), as_real(b.to(a.dtype)).reshape(-1)))
+    b = b if b.dtype == a.dtype else b.to(a.dtype)
+    return float(torch.dot(as_real(a).reshape(-1), as_real(b).reshape(-1)))
 
 
 class Dice:

@@ -10,7 +10,7 @@ from gradsmith.checking.kinds import BROKEN_PROMISES, KINDS
 AnyFunction = Callable[..., Any]
 Names = Iterable[str] | str
 
-ASPECTS = frozenset({"values", "scalars", "sizes", "broadcasting", "strides", "dtypes"})
+ASPECTS = frozenset({"values", "scalars", "sizes", "ranks", "broadcasting", "strides", "dtypes"})
 TRANSFORMS = frozenset({"grad", "jvp", "vmap"})
 
 

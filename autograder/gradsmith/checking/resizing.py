@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from gradsmith.checking.case import Case, is_continuous
+from gradsmith.checking.case import Case
 from gradsmith.checking.numbers import Dice, as_real, like
 
 
@@ -38,8 +38,8 @@ def resized(case: Case, new_size: Mapping[int, int], dice: Dice, start: int = 0)
     shapes = {i: [new_size.get(n, n) for n in t.shape] for i, t in case.tensors().items()}
     result = reshaped(case, shapes, dice, start)
     indices = {}
-    for i, tensor in result.tensors().items():
-        if not is_continuous(tensor) and tensor.dtype != torch.bool and tensor.numel():
+    for i, tensor in result.indices().items():
+        if tensor.numel():
             # Integers may index an axis. Keep them inside the shortest one that they fitted.
             top = int(case.items[i].max())
             axis = next((n for n in sizes(case) if n > top), None)

@@ -1,5 +1,6 @@
 """Detect a function that takes float64 and works in float32."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from gradsmith.checking.bench import Bench
 from gradsmith.checking.case import Case, flatten, is_continuous
-from gradsmith.checking.numbers import DOUBLE, coarsest
+from gradsmith.checking.numbers import DOUBLE, Dice, coarsest
 from gradsmith.checking.options import AnyFunction
 from gradsmith.checking.run import Crash
 from gradsmith.checking.watching import watch_backward, watch_forward
@@ -26,6 +27,7 @@ def rounds_to_float32(bench: Bench, function: AnyFunction, case: Case) -> bool:
 
 
 def _misses_small_changes(bench: Bench, function: AnyFunction, case: Case) -> bool:
+    bench = replace(bench, dice=Dice(0))  # The same trial for the function and its reference.
     ways = {i: bench.dice.uniform(case.items[i], 0.3, 1.0) for i in case.wrt}
     upstream: list[Tensor | None] = []
 

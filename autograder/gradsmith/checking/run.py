@@ -15,6 +15,8 @@ from gradsmith.checking.options import AnyFunction
 Upstream = Sequence[Tensor | None]
 #: A gradient for each position in `Case.wrt`.
 Gradients = dict[int, Tensor]
+#: An argument's position, and a direction and distance in which to move it.
+Shift = tuple[int, Tensor, float]
 
 
 class Crash(Exception):  # noqa: N818
@@ -45,11 +47,17 @@ def _overlaps(tensor: Tensor) -> bool:
     return False
 
 
-def feed(case: Case, items: Sequence[Any]) -> list[Any]:
+def feed(case: Case, items: Sequence[Any], shift: Shift | None = None) -> list[Any]:
     """What the function receives in place of `items`."""
-    fed = [copy(item) if isinstance(item, Tensor) else item for item in items]
+    fed = list(items)
+    for i, item in enumerate(items):
+        if shift is not None and i == shift[0]:
+            fed[i] = torch.add(item, shift[1], alpha=shift[2])
+        elif isinstance(item, Tensor):
+            fed[i] = copy(item)
     for i in case.symmetric:
-        fed[i] = (fed[i] + fed[i].mH) / 2
+        if fed[i].dim() > 1 and fed[i].shape[-1] == fed[i].shape[-2]:
+            fed[i] = (fed[i] + fed[i].mH) / 2
     return fed
 
 
@@ -62,10 +70,12 @@ class Run:
         case: Case,
         seed: int,
         before_call: Callable[[list[Any]], None] | None = None,
+        shift: Shift | None = None,
     ) -> None:
         self.case = case
         self.leaves = {i: case.items[i].detach().requires_grad_() for i in case.wrt}
-        self.fed = feed(case, [self.leaves.get(i, item) for i, item in enumerate(case.items)])
+        items = [self.leaves.get(i, item) for i, item in enumerate(case.items)]
+        self.fed = feed(case, items, shift)
         #: The positions for which the last backward produced None.
         self.absent: set[int] = set()
         if before_call:

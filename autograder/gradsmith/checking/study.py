@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from gradsmith.checking.bench import Bench
@@ -13,9 +12,10 @@ from gradsmith.checking.case import Case, is_continuous
 from gradsmith.checking.mismatch import Unusable
 from gradsmith.checking.numbers import DOUBLE, SINGLE, Dice, coarsest
 from gradsmith.checking.options import AnyFunction, Options
+from gradsmith.checking.randomness import with_randomness
 from gradsmith.checking.resizing import reductions
 from gradsmith.checking.rounding import rounds_to_float32
-from gradsmith.checking.run import Crash, Run
+from gradsmith.checking.run import Crash, is_custom
 from gradsmith.checking.subject import Subject
 from gradsmith.checking.variations import nearby
 
@@ -23,7 +23,6 @@ from gradsmith.checking.variations import nearby
 SMALL = 400
 #: Above this many entries, the example is judged once, and few variations are affordable.
 BIG = 20_000
-_DRAWS = 200
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,10 @@ class Study:
     given: tuple[tuple[Bench, Case], ...]
     #: The function rounds float64 data to float32, and the reference does not.
     loses_precision: bool
+
+    @property
+    def only_built_in(self) -> bool:
+        return not any(map(is_custom, self.bench.run(self.base).nodes()))
 
 
 def prepare(subject: Subject, options: Options, example: Case) -> Study:
@@ -55,7 +58,7 @@ def prepare(subject: Subject, options: Options, example: Case) -> Study:
         symmetric = _symmetric_arguments(bench, base)
         base, example = replace(base, symmetric=symmetric), replace(example, symmetric=symmetric)
         bench = _with_guide(bench, base)
-        bench = _with_randomness(bench, base)
+        bench = with_randomness(bench, base)
 
     loses_precision = False
     if coarsest(base.items) is DOUBLE and base.size <= BIG:
@@ -108,14 +111,6 @@ def _works(bench: Bench, case: Case) -> bool:
     return True
 
 
-def _alike(a: Run, b: Run, bench: Bench) -> bool:
-    return len(a.outputs) == len(b.outputs) and all(
-        isinstance(y, Tensor) and bench.same(x.detach().nan_to_num(), y.detach().nan_to_num())
-        for x, y in zip(a.outputs, b.outputs, strict=True)
-        if isinstance(x, Tensor)
-    )
-
-
 def _symmetric_arguments(bench: Bench, case: Case) -> frozenset[int]:
     """Symmetric matrices of which only one triangle is read, as in `cholesky` and `eigh`.
 
@@ -131,7 +126,7 @@ def _symmetric_arguments(bench: Bench, case: Case) -> frozenset[int]:
         read = []
         for triangle in (bump.triu(1), bump.tril(-1)):
             moved = bench.run(case.changed({i: x + triangle}), bench.reference)
-            read.append(not _alike(centre, moved, bench))
+            read.append(not bench.same_outputs(centre, moved))
         if sum(read) == 1:
             found.add(i)
     return frozenset(found)
@@ -154,41 +149,3 @@ def _with_guide(bench: Bench, case: Case) -> Bench:
                     return bench
     model.backward(bench.upstream(model))
     return replace(bench, guide=bench.reference)
-
-
-def _with_randomness(bench: Bench, case: Case) -> Bench:
-    first = bench.run(case, bench.reference)
-    reseeds = range(1, 2 if case.size > 30 else 6)  # A small draw can repeat by chance.
-    if all(_alike(first, bench.run(case, bench.reference, n), bench) for n in reseeds):
-        return bench
-    for function in (bench.reference, None):
-        if not _alike(bench.run(case, function), bench.run(case, function), bench):
-            raise Unusable(
-                "The result changes from call to call under the same seed. "
-                "Draw from torch's global generator, so that the draw can be repeated."
-            )
-    bench = replace(bench, random=True)
-    draws = ((bench.run(case, None, n), bench.run(case, bench.reference, n)) for n in range(3))
-    if all(_alike(*pair, bench) for pair in draws) or not _same_distribution(bench, case):
-        return bench
-    # Another way to draw the same thing. Its gradient must fit its own draw.
-    return replace(bench, reference=None, guide=bench.options.surrogate)
-
-
-def _same_distribution(bench: Bench, case: Case) -> bool:
-    """Compare the first two moments over many draws, allowing six standard errors."""
-
-    def moments(function: AnyFunction | None) -> Tensor:
-        rows = []
-        for n in range(_DRAWS if case.size <= BIG else 10):
-            run = bench.run(case, function, n)
-            flat = torch.cat([o.detach().flatten() for o in run.outputs if isinstance(o, Tensor)])
-            flat = flat.abs() if flat.is_complex() else flat.float()
-            rows.append(torch.stack([flat.mean(), flat.abs().mean(), flat.square().mean()]))
-        return torch.stack(rows)
-
-    if not any(map(is_continuous, bench.run(case).outputs)):
-        return False
-    mine, theirs = moments(None), moments(bench.reference)
-    error = ((mine.var(0) + theirs.var(0)) / len(mine)).sqrt()
-    return bool(((mine.mean(0) - theirs.mean(0)).abs() <= 6 * error + 1e-6).all())

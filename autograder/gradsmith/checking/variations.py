@@ -33,9 +33,14 @@ def mixed_signs(case: Case, dice: Dice) -> Case:
     return with_values(case, lambda x: dice.signed(x, 0.1, 2.5), "values of both signs")
 
 
+def _numbers(case: Case) -> list[float]:
+    """The plain numbers among the arguments, which are often thresholds."""
+    return [float(v) for v in case.items if type(v) in (int, float) and 0 < abs(v) < 1e6]
+
+
 def value_changes(case: Case, dice: Dice) -> list[tuple[str, Change]]:
     """Ordinary values come first, so that a plain mistake is not blamed on an unusual input."""
-    numbers = [float(v) for v in case.items if type(v) in (int, float) and 0 < abs(v) < 1e6]
+    numbers = _numbers(case)
     landmarks = [1.0, -1.0, *numbers, *(-v for v in numbers), 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 6.0]
 
     def scaled(top: float) -> Change:
@@ -81,12 +86,17 @@ def coinciding_arguments(case: Case) -> Iterator[Case]:
         if moved in case.wrt and x.shape == other.shape and x.dtype == other.dtype:
             name, other_name = case.names[moved], case.names[fixed]
             yield case.changed({moved: other}, f"{name} equal to {other_name}")
-            yield case.changed({moved: other + 1}, f"{name} equal to {other_name} + 1")
+            for gap in dict.fromkeys([1.0, *_numbers(case)[:2]]):
+                # Multiples of 1/8, so that the difference comes out exactly.
+                note = f"{name} equal to {other_name} + {gap:g}"
+                if fixed in case.wrt and not other.is_complex():
+                    other = (other * 8).round() / 8
+                yield case.changed({moved: other + gap, fixed: other}, note)
 
 
 def repeated_indices(case: Case) -> Iterator[Case]:
-    for i, tensor in case.tensors().items():
-        if not is_continuous(tensor) and tensor.dtype != torch.bool and tensor.numel() > 1:
+    for i, tensor in case.indices().items():
+        if tensor.numel() > 1:
             name, flat = case.names[i], tensor.flatten()
             yield case.changed({i: flat.flip(0).view(tensor.shape)}, f"{name} in reverse order")
             same = flat[:1].repeat(len(flat)).view(tensor.shape)
@@ -140,19 +150,25 @@ def other_sizes(case: Case, dice: Dice) -> Iterator[Case]:
                 yield reshaped(case, shapes, dice)
 
 
-def other_broadcasts(case: Case, dice: Dice) -> Iterator[Case]:
+def other_ranks(case: Case, dice: Dice) -> Iterator[Case]:
     shapes = {i: tuple(t.shape) for i, t in case.tensors().items()}
     rank = max(map(len, shapes.values()))
     widest = [i for i, shape in shapes.items() if len(shape) == rank]
-    yield reshaped(case, {i: (2, *shapes[i]) for i in widest}, dice)
+    alike = [i for i in widest if shapes[i] == shapes[widest[0]]]
+    for group in dict.fromkeys([tuple(widest), tuple(alike)]):
+        yield reshaped(case, {i: (2, *shapes[i]) for i in group}, dice)
+        if rank > 1:
+            yield reshaped(case, {i: shapes[i][1:] for i in group}, dice)
+
+
+def other_broadcasts(case: Case, dice: Dice) -> Iterator[Case]:
+    shapes = {i: tuple(t.shape) for i, t in case.tensors().items()}
     if len(shapes) < 2:
         return
-    if len(widest) > 1:
-        yield reshaped(case, {widest[0]: (2, *shapes[widest[0]])}, dice)
     full = max(shapes.values(), key=lambda shape: (len(shape), sum(shape)))
     thin = [(*full[:axis], 1, *full[axis + 1 :]) for axis in range(len(full))][-3:]
     for i in case.wrt[:4]:
-        for shape in dict.fromkeys([*thin, full[1:], full, ()]):
+        for shape in dict.fromkeys([*thin, full[1:], full, (), (2, *full)]):
             if shape != shapes[i]:
                 yield reshaped(case, {i: shape}, dice)
 

@@ -21,7 +21,7 @@ def your_code() -> Iterator[None]:
         else:
             lines = ["This cell runs your answers, and it stopped on an error."]
             lines += [tracebacks.message(error), *tracebacks.own_line(error)]
-        lines.append("Come back when the checks above pass.")
+        lines.append("Run the checks above, and come back when they pass without advice.")
         lines = [one_line(line) for line in lines]
         html = "".join(f"<div>{escape(line)}</div>" for line in lines)
         host.show(

@@ -76,31 +76,28 @@ def ignores_grad_output(bench: Bench, seen: WrongGradient) -> Finding | None:
 
 def nonlinear_in_grad_output(bench: Bench, seen: WrongGradient) -> Finding | None:
     case, i = seen.case, seen.position
+    ones = [None if grad is None else torch.ones_like(grad) for grad in seen.upstream]
     other = [None if grad is None else bench.dice.signed(grad) for grad in seen.upstream]
     both = [
         None if a is None or b is None else a + b for a, b in zip(seen.upstream, other, strict=True)
     ]
-    mine = seen.actual[i]
-    laws = [
-        ("Negating grad_output should negate", scaled(seen.upstream, -1), -mine),
-        (
-            "Dividing grad_output by 1000 should do the same to",
-            scaled(seen.upstream, 1e-3),
-            mine / 1e3,
-        ),
-        ("Adding two grad_outputs should add", both, mine + bench.gradients(case, other)[i]),
-    ]
-    for law, upstream, expected in laws:
+    unit = bench.gradients(case, ones)[i]
+    laws = [(f"{c:g}", scaled(ones, c), c * unit) for c in (-1, 1000, 0.001)]
+    laws.append(("", both, seen.actual[i] + bench.gradients(case, other)[i]))
+    for factor, upstream, expected in laws:
         actual = bench.gradients(case, upstream)[i]
         if not bench.same(actual, expected) and math.isfinite(peak(expected)):
             at = worst(torch.ones_like(as_real(actual), dtype=torch.bool), actual, expected)
-            right, got = contrast(expected[at], actual[at])
+            right, mine = contrast(expected[at], actual[at])
+            law = "the sum of two grad_outputs should give the sum of their gradients,"
+            if factor:
+                law = f"grad_output = 1 gives you {number(unit[at])}, so {factor} should give"
+            where = f"{entry(case.names[i], at)} = {number(case.items[i][at])}"
             return Finding(
                 "nonlinear-in-grad-output",
-                f"{bench.subject.backward} is not linear in grad_output.",
+                f"{bench.subject.backward} is not proportional to grad_output.",
                 (
-                    f"{law} the gradient at {entry(case.names[i], at)}, giving {right}. "
-                    f"Yours is {got}.",
+                    f"At {where}, {law} {right}. Yours gives {mine}.",
                     "grad_output is only ever multiplied by slopes and summed. The slopes, and "
                     "any condition, come from the values in forward.",
                 ),
@@ -178,7 +175,7 @@ def non_finite_gradient(bench: Bench, seen: WrongGradient) -> Finding | None:
         (
             setting(case),
             f"At {where}, the gradient should be {number(seen.expected[i][at])}.",
-            "0/0, inf/inf and 0 * inf are all NaN, and multiplying NaN by a mask leaves NaN.",
+            "An overflow gives inf. Then inf/inf, 0 * inf and 0/0 give NaN, and so does 0 * NaN.",
         ),
         "put that value through backward by hand, one operation at a time.",
     )

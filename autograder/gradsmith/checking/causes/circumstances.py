@@ -1,5 +1,7 @@
 """Causes that can show as a crash, a wrong value or a wrong gradient."""
 
+import dis
+import inspect
 from dataclasses import replace
 from itertools import permutations
 from typing import Any
@@ -40,6 +42,22 @@ def culprit(bench: Bench, seen: Mismatch) -> str:
         isinstance(seen, Raised) and seen.crash.stage == "forward"
     )
     return bench.subject.forward if forward else bench.subject.backward
+
+
+def stray_global(bench: Bench) -> str:
+    """A remark for a Function that has already failed. It decides neither verdict nor kind.
+
+    In a notebook, a name that backward forgot to unpack often finds an earlier cell's tensor.
+    """
+    owner = getattr(bench.subject.call, "__self__", None)
+    forward, backward = (getattr(owner, name, None) for name in ("forward", "backward"))
+    if not (inspect.isfunction(forward) and inspect.isfunction(backward)):
+        return ""
+    for step in dis.get_instructions(backward):
+        name = step.argval if step.opname == "LOAD_GLOBAL" else None
+        if name in forward.__code__.co_varnames and name in backward.__globals__:
+            return f"Note that {name} in backward is a global variable, and not forward's {name}."
+    return ""
 
 
 def assumes_contiguous(bench: Bench, seen: Mismatch) -> Finding | None:
@@ -94,11 +112,13 @@ def swapped_gradients(bench: Bench, seen: Raised | WrongGradient) -> Finding | N
     if order is None:
         return None
     i, j = next((i, j) for i, j in order.items() if i != j and i in seen.case.wrt)
+    opposite = isinstance(seen, WrongGradient) and bench.same(seen.actual[i], -seen.expected[i])
     return Finding(
         "swapped-gradients",
         f"{bench.subject.backward} returns its gradients in the wrong order.",
         (
             f"The gradient that belongs to {names[i]} is in the place of {names[j]}.",
+            "They are each other's negatives, so wrong signs would look the same." * opposite,
             f"Autograd matches them to the arguments by position: ({', '.join(names)}).",
         ),
         "compare backward's return line with forward's arguments.",

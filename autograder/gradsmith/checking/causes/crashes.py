@@ -1,6 +1,10 @@
 """Causes of an exception."""
 
+import math
 import re
+from contextlib import suppress
+
+import torch
 
 from gradsmith.checking.bench import Bench
 from gradsmith.checking.causes import tracebacks
@@ -46,6 +50,7 @@ def wrong_gradient_count(bench: Bench, seen: Raised) -> Finding | None:
     if not found:
         return None
     expected, got = map(int, found.groups())
+    slip = _slip_in_the_return_line(bench, seen) if got == 1 else ""
     names = f" ({', '.join(seen.case.names)})" if expected == len(seen.case.names) else ""
     return Finding(
         "wrong-gradient-count",
@@ -53,9 +58,32 @@ def wrong_gradient_count(bench: Bench, seen: Raised) -> Finding | None:
         (
             f"forward takes {plural(expected, 'argument')}{names}, and each needs its own place "
             "in what backward returns.",
-            "An argument that has no gradient, such as a Python number, gets None.",
+            slip or "An argument that has no gradient, such as a Python number, gets None.",
         ),
         "compare backward's return line with forward's arguments.",
+    )
+
+
+def _slip_in_the_return_line(bench: Bench, seen: Raised) -> str:
+    node = getattr(bench.run(seen.case).outputs[0], "grad_fn", None)
+    with suppress(Exception), torch.no_grad():
+        returned = node.apply(*seen.upstream)  # type: ignore[union-attr]
+        if returned is None:
+            return "That one value is None, as if there were no return line."
+        if isinstance(returned, list):
+            return "That one value is a list. Several values must come as a tuple."
+    return ""
+
+
+def gradient_is_not_a_tensor(bench: Bench, seen: Raised) -> Finding | None:
+    found = _engine_says(seen, r"expected Variable or None \(got (.+)\)")
+    if not found:
+        return None
+    return Finding(
+        "exception",
+        f"{bench.subject.backward} returns a value of type {found[1]} as a gradient.",
+        ("A gradient is a tensor of its input's shape, worked out from grad_output.",),
+        "look at what backward returns.",
     )
 
 
@@ -90,9 +118,11 @@ def wrong_gradient_shape(bench: Bench, seen: Raised) -> Finding | None:
     kind, cause = "wrong-formula", "A gradient has one entry for each entry of its input."
     if len(got) > 1 and (*got[:-2], got[-1], got[-2]) == wanted:
         kind, cause = "missing-transpose", "Your gradient has the shape of its transpose."
-    elif i is not None and tensors[i].numel() < max(t.numel() for t in tensors.values()):
+    elif len(tensors) > 1 and (
+        len(got) < len(wanted) or math.prod(wanted) < max(t.numel() for t in tensors.values())
+    ):
         kind = "wrong-reduction"
-        cause = f"Where {name} was broadcast, its gradient is summed over exactly those axes."
+        cause = f"Sum over the axes along which {name} was broadcast, and over no others."
     return Finding(
         kind,
         f"{bench.subject.backward} returns a gradient of the wrong shape for {name}.",

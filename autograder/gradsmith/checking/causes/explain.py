@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from gradsmith.checking.bench import Bench
@@ -18,6 +19,7 @@ _OF_A_CRASH: list[Cause] = [
     crashes.not_attempted,
     crashes.needs_accumulating_backward,
     crashes.wrong_gradient_count,
+    crashes.gradient_is_not_a_tensor,
     crashes.gradient_for_a_constant,
     crashes.wrong_gradient_shape,
     crashes.unhandled_none_grad,
@@ -47,11 +49,13 @@ _OF_A_WRONG_GRADIENT: list[Cause] = [
 
 
 def explain(bench: Bench, seen: Mismatch) -> Finding:
-    if isinstance(seen, Raised):
-        return _first(_OF_A_CRASH, bench, seen) or crashes.exception(bench, seen)
     if isinstance(seen, WrongOutput):
         return _first(_OF_A_WRONG_OUTPUT, bench, seen) or wrong_forward(bench, seen)
-    return _first(_OF_A_WRONG_GRADIENT, bench, seen) or wrong_formula(bench, seen)
+    if isinstance(seen, Raised):
+        finding = _first(_OF_A_CRASH, bench, seen) or crashes.exception(bench, seen)
+    else:
+        finding = _first(_OF_A_WRONG_GRADIENT, bench, seen) or wrong_formula(bench, seen)
+    return replace(finding, details=(*finding.details, circumstances.stray_global(bench)))
 
 
 def _first(causes: Sequence[Cause], bench: Bench, seen: Mismatch) -> Finding | None:

@@ -13,9 +13,9 @@ from gradsmith.checking.causes.wording import arguments, evidence, setting
 from gradsmith.checking.mismatch import Unusable, WrongGradient
 from gradsmith.checking.numbers import peak
 from gradsmith.checking.report import Finding
-from gradsmith.checking.resizing import resized, shapes_note, sizes
+from gradsmith.checking.resizing import reshaped, resized, shapes_note, sizes
 
-_ATTEMPTS = 60
+_ATTEMPTS = 100
 
 
 def wrong_formula(bench: Bench, seen: WrongGradient) -> Finding:
@@ -61,6 +61,15 @@ def _shrunk(bench: Bench, seen: WrongGradient) -> WrongGradient:
 
 
 def _smaller(bench: Bench, case: Case) -> Iterator[Case]:
+    tensors = case.tensors()
+    for axis in range(-max(t.dim() for t in tensors.values()), 0):
+        cut = {
+            i: list(t.shape) for i, t in tensors.items() if t.dim() >= -axis and t.shape[axis] > 1
+        }
+        for shape in cut.values():
+            shape[axis] = 1
+        if cut:
+            yield reshaped(case, cut, bench.dice)
     for n in reversed(sizes(case)):
         for new in dict.fromkeys([-(-n // 2), n - 1] if n < 8 else [-(-n // 2)]):
             for start in (0, n - new):

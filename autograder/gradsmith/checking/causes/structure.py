@@ -103,12 +103,7 @@ def missing_conjugate(bench: Bench, seen: WrongGradient) -> Finding | None:
 
 def overwritten_duplicates(bench: Bench, seen: WrongGradient) -> Finding | None:
     case, i = seen.case, seen.position
-    indices = {
-        n: t
-        for n, t in case.tensors().items()
-        if not is_continuous(t) and t.dtype != torch.bool and len(t.unique()) < t.numel()
-    }
-    for n, tensor in indices.items():
+    for n, tensor in case.repeating_indices().items():
         if _right_without_repeats(bench, case, n) or _only_loses_entries(bench, seen):
             values, counts = tensor.unique(return_counts=True)
             return Finding(

@@ -23,11 +23,18 @@ from gradsmith.checking.variations import mixed_signs, nearby
 Flat = Callable[..., list[Tensor]]
 
 
-def _as_function_of(bench: Bench, case: Case, positions: Sequence[int]) -> Flat:
+def _as_function_of(
+    bench: Bench, case: Case, positions: Sequence[int], *, bare: bool = False
+) -> Flat:
     def function(*tensors: Tensor) -> list[Tensor]:
         items = case.changed(dict(zip(positions, tensors, strict=True))).items
+        fed = feed(case, items)
+        if bare:  # Under vmap a copy has its batch axis first, which would hide the real in_dims.
+            fed = [
+                items[i] if i in set(positions) - case.symmetric else x for i, x in enumerate(fed)
+            ]
         seed_everything(bench.options.seed, case.device)
-        outputs = flatten(bench.subject.call(*case.arguments(feed(case, items))))
+        outputs = flatten(bench.subject.call(*case.arguments(fed)))
         return [out for out in outputs if isinstance(out, Tensor)]
 
     return function
@@ -157,7 +164,7 @@ def vmap_agrees_with_a_loop(study: Study) -> Iterator[Finding]:
     for batched in _subsets(case):
         targets = {
             "vmap": (
-                _as_function_of(bench, case, batched),
+                _as_function_of(bench, case, batched, bare=True),
                 [output_name(k, count) for k in range(count)],
             )
         }
@@ -169,8 +176,10 @@ def vmap_agrees_with_a_loop(study: Study) -> Iterator[Finding]:
             how = f"{' and '.join(case.names[i] for i in batched)} batched along axis {axis}"
             for under, (function, names) in targets.items():
                 try:
-                    looped = [function(*(m.items[i] for i in batched)) for m in members]
-                    actual = torch.vmap(function, axis, randomness="same")(*batches)
+                    looped = [function(*(m.items[i].clone() for i in batched)) for m in members]
+                    actual = torch.vmap(function, axis, randomness="same")(
+                        *map(torch.clone, batches)
+                    )
                 except (Exception, SystemExit) as error:
                     yield _raised(bench, "wrong-vmap", f"{under}, with {how}", error)
                     return

@@ -16,7 +16,7 @@ from gradsmith.checking.causes.circumstances import dtype_finding
 from gradsmith.checking.causes.explain import explain
 from gradsmith.checking.causes.wording import output_name
 from gradsmith.checking.mismatch import Mismatch, Raised, Unusable, WrongGradient, WrongOutput
-from gradsmith.checking.numbers import DOUBLE, coarsest
+from gradsmith.checking.numbers import DOUBLE, as_real, coarsest
 from gradsmith.checking.report import Finding
 from gradsmith.checking.run import Crash, Upstream
 from gradsmith.checking.study import BIG, Study, in_low_precision
@@ -39,8 +39,8 @@ def compare(
         # Two right ways to draw can differ once the shape, layout or dtype does.
         if bench.random and isinstance(seen, WrongOutput):
             raise Unusable("The draws differ.")
-        if bench.reference_is_refuted(case):
-            raise Unusable("The reference is wrong here.")
+        if bench.reference_is_refuted(case) or _forward_overwrites(bench, seen):
+            raise Unusable("There is no right answer to compare with here.")
     return seen
 
 
@@ -131,22 +131,15 @@ def works_for_other_values(study: Study) -> Iterator[Finding]:
 
 
 def works_for_repeated_indices(study: Study) -> Iterator[Finding]:
-    for case in variations.repeated_indices(study.base):
-        with suppress(Unusable):
-            seen = compare(study.bench, case)
-            if seen and not _forward_overwrites(study.bench, seen):
-                yield explain(study.bench, seen)
+    yield from _each(study, variations.repeated_indices(study.base))
 
 
 def _forward_overwrites(bench: Bench, seen: Mismatch) -> bool:
-    """As in `scatter`, where repeats leave the result, and so the gradient, undefined."""
+    """As in `scatter`, where repeated indices leave the result, and so the gradient, undefined."""
     if bench.reference is not None or not isinstance(seen, WrongGradient):
         return False
-    return not any(
-        seen.expected[i][wrong].any()
-        for i, wrong in seen.wrong.items()
-        if not seen.expected[i].is_complex()
-    )
+    unused = (not as_real(seen.expected[i])[wrong].any() for i, wrong in seen.wrong.items())
+    return bool(seen.case.repeating_indices()) and all(unused)
 
 
 def works_for_other_scalars(study: Study) -> Iterator[Finding]:
@@ -155,6 +148,10 @@ def works_for_other_scalars(study: Study) -> Iterator[Finding]:
 
 def works_for_other_sizes(study: Study) -> Iterator[Finding]:
     yield from _each(study, variations.other_sizes(study.base, study.bench.dice))
+
+
+def works_for_other_ranks(study: Study) -> Iterator[Finding]:
+    yield from _each(study, variations.other_ranks(study.base, study.bench.dice))
 
 
 def works_with_broadcasting(study: Study) -> Iterator[Finding]:
