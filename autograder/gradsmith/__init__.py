@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gradsmith.notebook.checks import check
     from gradsmith.notebook.extension import load_ipython_extension  # noqa: F401
     from gradsmith.notebook.graph.show import show_graph
+    from gradsmith.notebook.study.start_page import progress
 
 __all__ = [
     "CannotJudge",
@@ -21,6 +22,7 @@ __all__ = [
     "Report",
     "check",
     "diagnose",
+    "progress",
     "show_graph",
 ]
 
@@ -33,6 +35,7 @@ _HOMES = {
     "check": "notebook.checks",
     "diagnose": "checking.diagnose",
     "load_ipython_extension": "notebook.extension",
+    "progress": "notebook.study.start_page",
     "show_graph": "notebook.graph.show",
 }
 

@@ -1,6 +1,9 @@
 """Helpers for lesson notebooks. Public, because saved notebooks call them."""
 
-from gradsmith.notebook.guards import your_code
+from gradsmith.checking.keeping import saved_bytes
+from gradsmith.notebook.graph.stepper import step_backward
+from gradsmith.notebook.guards import behaviour, your_code
 from gradsmith.notebook.plots import plot
+from gradsmith.notebook.sliders import slider
 
-__all__ = ["plot", "your_code"]
+__all__ = ["behaviour", "plot", "saved_bytes", "slider", "step_backward", "your_code"]

@@ -58,7 +58,7 @@ def hand_in(root, student, notebook, lesson=FIRST):
 
 
 def cell_named(notebook, name):
-    return next(cell for cell in notebook.cells if master.grade_id(cell) == name)
+    return next(cell for cell in notebook.cells if notebooks.grade_id(cell) == name)
 
 
 def edit(path, old, new):

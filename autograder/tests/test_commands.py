@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from gradsmith.notebook import workspace
-from support import FIRST, edit, gradsmith, run
+from support import FIRST, gradsmith, run
 
 
 def refusal(*arguments, **options):
@@ -55,18 +54,6 @@ def test_a_missing_tool_is_named_and_doctor_says_how_to_get_it(tmp_path):
     ]
     assert len(problems) == 1
     assert problems[0].endswith("-m pip install jupyterlab")
-
-
-def test_starting_again_keeps_work_and_adds_what_is_missing(tmp_path):
-    assert FIRST in workspace.prepare(tmp_path)
-    lesson, page = tmp_path / FIRST / f"{FIRST}.ipynb", tmp_path / "start.ipynb"
-    edit(lesson, "raise NotImplementedError()\n", "return 42\n")
-    edit(page, "# Learn", "# My notes. Learn")
-    mine = lesson.read_bytes(), page.read_bytes()
-    assert workspace.prepare(tmp_path) == []
-    assert (lesson.read_bytes(), page.read_bytes()) == mine
-    lesson.unlink()
-    assert workspace.prepare(tmp_path) == [FIRST]
 
 
 def test_the_checker_needs_no_posix_and_loads_no_notebook_machinery():

@@ -41,7 +41,9 @@ def test_a_row_of_the_table(kind, forward, wrong, mended):
     reference = eval(f"lambda {arguments}: {forward}")
 
     def report(backward):
-        subject = function(reference, eval(f"lambda g, {arguments}: (lambda y: ({backward}))({forward})"))
+        subject = function(
+            reference, eval(f"lambda g, {arguments}: (lambda y: ({backward}))({forward})")
+        )
         order = 2 if kind == "broken-double-backward" else 1
         return diagnose(subject, *map(EXAMPLES.get, names), reference=reference, order=order)
 
@@ -72,5 +74,7 @@ def test_the_python_examples_run_under_pytest(tmp_path):
 
 def test_links_lead_somewhere():
     for path in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!http|#)([^)#\s]+)[^)]*\)", path.read_text(encoding="utf-8")):
+        for target in re.findall(
+            r"\]\((?!http|#)([^)#\s]+)[^)]*\)", path.read_text(encoding="utf-8")
+        ):
             assert (path.parent / target).exists(), f"{path.name} links to {target}"

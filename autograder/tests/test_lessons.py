@@ -3,9 +3,9 @@
 import pytest
 
 from gradsmith.storage import lessons, notebooks
+from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.authoring import verify
 from gradsmith.teaching.authoring.leaks import leaks
-from gradsmith.teaching.authoring.master import grade_id
 from gradsmith.teaching.course import Course
 from support import REPOSITORY, gradsmith, load_master
 

@@ -15,9 +15,11 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
-from gradsmith.checking.case import Case, flatten
+from gradsmith.checking.case import Case, flatten, from_example
+from gradsmith.checking.isolation import untouched
 from gradsmith.checking.options import AnyFunction
-from gradsmith.checking.run import Run, walk
+from gradsmith.checking.run import Crash, Run, walk
+from gradsmith.checking.subject import as_callable
 from gradsmith.checking.watching import Watch
 
 
@@ -104,6 +106,20 @@ def kept_for_backward(
     if sum(block.nbytes for block in ledger.blocks() + arrays) > expected:
         gc.collect()  # Slow, so only when garbage could change the verdict.
     return sorted(ledger.blocks() + arrays, key=lambda block: -block.nbytes)
+
+
+def saved_bytes(function: Any, *inputs: Any) -> int:
+    """The bytes that `function(*inputs)` keeps alive for backward, as `check` counts them.
+
+    Each storage counts once, and whole. Inputs and outputs count if the graph holds on to them,
+    and a module's parameters do not. The inputs are not changed.
+    """
+    case = from_example(inputs, ())
+    with untouched(case.device):
+        try:
+            return sum(block.nbytes for block in kept_for_backward(as_callable(function), case, 0))
+        except Crash as crash:
+            raise crash.error from None
 
 
 def _unpack(tensor: Tensor) -> Tensor:

@@ -9,30 +9,39 @@ from typing import Annotated
 
 import typer
 
-DEFAULT_FOLDER = "my-lessons"
+from gradsmith.storage.errors import Refusal
+
+Folder = Annotated[
+    Path | None,
+    typer.Argument(metavar="[DIR]", help="Your lessons. Default: here, or ./my-lessons."),
+]
 
 
 def start(
     context: typer.Context,
     folder: Annotated[
-        str, typer.Argument(metavar="[DIR]", help="Where your work is kept.")
-    ] = DEFAULT_FOLDER,
+        str, typer.Argument(metavar="[DIR]", help="Where your work is kept. Default: ./my-lessons.")
+    ] = "",
     lab: Annotated[bool, typer.Option(help="With --no-lab, only copy the lessons.")] = True,
 ) -> None:
     """Copy the lessons into DIR and open JupyterLab there. Your work is never overwritten.
 
     Other options, such as --no-browser or --port=8890, go to JupyterLab.
     """
-    from gradsmith.notebook import workspace
+    from gradsmith.notebook.study import start_page, workspace
     from gradsmith.storage.environment import put_scripts_on_path
 
     options = list(context.args)
     if folder.startswith("-"):
-        folder, options = DEFAULT_FOLDER, [folder, *options]
+        folder, options = "", [folder, *options]
     if lab:
         import_module("jupyterlab")
-    root = Path(folder).expanduser().resolve()
+    try:
+        root = Path(folder).expanduser().resolve() if folder else workspace.find(None)
+    except Refusal:
+        root = Path(workspace.DEFAULT_FOLDER).resolve()
     added = workspace.prepare(root)
+    start_page.write(root)
     print(f"Your lessons are in {root}" + (f" ({len(added)} new)." if added else "."), flush=True)
     if not lab:
         return
@@ -45,10 +54,29 @@ def start(
         sys.executable,
         "-m",
         "jupyterlab",
-        f"--LabApp.default_url=/lab/tree/{workspace.START_PAGE}",
+        f"--LabApp.default_url=/lab/tree/{start_page.NAME}",
         *options,
     ]
     os.chdir(root)
     if os.name == "posix":
         os.execv(sys.executable, command)
     raise typer.Exit(subprocess.call(command))
+
+
+def status(folder: Folder = None) -> None:
+    """Show which exercises you have passed, and where to go next."""
+    from gradsmith.notebook.study import overview, workspace
+
+    print(overview.as_text(overview.standings(workspace.find(folder))))
+
+
+def reset(
+    lesson: Annotated[str, typer.Argument(help="A lesson's folder name, or its number.")],
+    folder: Folder = None,
+) -> None:
+    """Start a lesson afresh. Your old work is moved to backups/."""
+    from gradsmith.notebook.study import workspace
+
+    name, backup = workspace.reset(workspace.find(folder), lesson)
+    print(f"{name} is as new. Your old work is in {backup}.")
+    print("If its tab is still open in JupyterLab, close it without saving.")

@@ -15,15 +15,16 @@ app = typer.Typer(
 )
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(rich_help_panel="Learning", context_settings=_PASS_THROUGH)(learner.start)
-app.command(rich_help_panel="Learning")(doctor.doctor)
-for _command in (
+for _command in (learner.status, learner.reset, doctor.doctor):
+    app.command(rich_help_panel="Learning")(_command)
+for _teaching in (
     instructor.init,
     instructor.build,
     instructor.verify,
     instructor.grade,
     instructor.feedback,
 ):
-    app.command(rich_help_panel="Teaching")(_command)
+    app.command(rich_help_panel="Teaching")(_teaching)
 
 
 def main() -> None:

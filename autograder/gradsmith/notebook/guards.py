@@ -1,13 +1,19 @@
 """Blocks that run a learner's code, and say in plain words what stopped it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from html import escape
+from types import TracebackType
+
+import torch
 
 from gradsmith.checking import cards
 from gradsmith.checking.causes import tracebacks
-from gradsmith.checking.report import one_line
+from gradsmith.checking.causes.crashes import blank_finding
+from gradsmith.checking.isolation import captured_warnings, seed_everything, untouched
+from gradsmith.checking.report import CannotJudge, Finding, GradientError, Report, one_line
 from gradsmith.notebook import host
+from gradsmith.notebook.checks import conclude
 
 
 @contextmanager
@@ -27,3 +33,44 @@ def your_code() -> Iterator[None]:
         host.show(
             cards.card(cards.GREY, html), "\n".join(lines), {"stopped": " ".join(lines[1:-1])}
         )
+
+
+class behaviour:
+    """A test written as assertions, which passes and fails the way that `check` does.
+
+    An assertion's message is the finding. Its first line is the headline, a line that starts with
+    "Next: " is the next step, and the others say what was expected and what happened. Inside the
+    block the random generators are seeded, and warnings are collected and cost nothing.
+
+    Args:
+        name: The function or class under test.
+        checked: What a pass shows, to follow "NAME passed: ".
+    """
+
+    def __init__(self, name: str, checked: str = "") -> None:
+        self._name, self._checked = name, checked
+        self._stack = ExitStack()
+        self._warnings: list[str] = []
+
+    def __enter__(self) -> None:
+        self._stack.enter_context(untouched(torch.device("cpu")))
+        self._stack.enter_context(captured_warnings(self._warnings))
+        seed_everything(0, torch.device("cpu"))
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        self._stack.close()
+        if isinstance(error, GradientError | CannotJudge | KeyboardInterrupt):
+            return
+        findings = () if error is None else (self._finding(error),)
+        conclude(Report(self._name, findings, tuple(self._warnings), self._checked))
+
+    def _finding(self, error: BaseException) -> Finding:
+        if tracebacks.is_blank(error):
+            return blank_finding(self._name)
+        if isinstance(error, AssertionError) and str(error).strip():
+            summary, *lines = (line.rstrip() for line in str(error).strip().splitlines())
+            steps = [line.removeprefix("Next: ") for line in lines if line.startswith("Next: ")]
+            details = tuple(line for line in lines if not line.startswith("Next: "))
+            return Finding("wrong-behaviour", summary, details, " ".join(steps))
+        details = (tracebacks.message(error), *tracebacks.own_line(error), tracebacks.hint(error))
+        return Finding("exception", f"Testing {self._name} raised an error.", details)

@@ -86,6 +86,10 @@ def grading_of(cell: NotebookNode) -> dict[str, Any]:
     return _mapping(cell.metadata.get("nbgrader"))
 
 
+def grade_id(cell: NotebookNode) -> str:
+    return str(grading_of(cell).get("grade_id", ""))
+
+
 def is_answer(cell: NotebookNode) -> bool:
     return bool(cell.cell_type == "code" and grading_of(cell).get("solution"))
 

@@ -14,6 +14,7 @@ from nbgrader.nbgraderformat import ValidationError
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in
+from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.authoring import author_cells
 from gradsmith.teaching.authoring.author_cells import AuthorCell
 from gradsmith.teaching.authoring.release import GRADING_STEPS, HIDING_STEPS
@@ -50,10 +51,6 @@ class Master:
         """Data and helpers beside the notebook. Students get them as they are."""
         paths = (path for path in files_in(self.folder) if path.suffix != ".ipynb")
         return {path: (self.folder / path).read_bytes() for path in paths}
-
-
-def grade_id(cell: NotebookNode) -> str:
-    return str(notebooks.grading_of(cell).get("grade_id", ""))
 
 
 def is_skipped(cell: NotebookNode) -> bool:

@@ -6,8 +6,8 @@ from nbgrader.api import MissingEntry
 from nbgrader.preprocessors import SaveCells
 
 from gradsmith.storage.errors import Refusal
-from gradsmith.storage.notebooks import grading_of
-from gradsmith.teaching.authoring.master import Master, grade_id
+from gradsmith.storage.notebooks import grade_id, grading_of
+from gradsmith.teaching.authoring.master import Master
 from gradsmith.teaching.course import QUIET, Course
 
 

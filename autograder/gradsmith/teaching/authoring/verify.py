@@ -7,10 +7,11 @@ from nbformat import NotebookNode
 
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
+from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.authoring import build, solutions
 from gradsmith.teaching.authoring.author_cells import AuthorCell
 from gradsmith.teaching.authoring.leaks import leaks
-from gradsmith.teaching.authoring.master import Master, grade_id, is_skipped
+from gradsmith.teaching.authoring.master import Master, is_skipped
 from gradsmith.teaching.course import Course
 from gradsmith.teaching.grading.marking import Verdict, run_tests
 from gradsmith.teaching.running.runner import Runner

@@ -9,8 +9,8 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode, v4
 
-from gradsmith.storage.notebooks import is_test
-from gradsmith.teaching.authoring.master import grade_id, is_skipped
+from gradsmith.storage.notebooks import grade_id, is_test
+from gradsmith.teaching.authoring.master import is_skipped
 from gradsmith.teaching.running.runner import Cell, Result, Runner
 
 

@@ -8,8 +8,8 @@ from collections import defaultdict
 
 from nbformat import NotebookNode, v4
 
-from gradsmith.storage.notebooks import grading_of, is_answer
-from gradsmith.teaching.authoring.master import Master, grade_id
+from gradsmith.storage.notebooks import grade_id, grading_of, is_answer
+from gradsmith.teaching.authoring.master import Master
 
 
 def rebuild(master: Master, submission: NotebookNode) -> tuple[NotebookNode, list[str]]:

@@ -7,8 +7,7 @@ from nbformat import NotebookNode
 from nbgrader.api import MissingEntry
 from nbgrader.utils import compute_checksum, determine_grade
 
-from gradsmith.storage.notebooks import grading_of
-from gradsmith.teaching.authoring.master import grade_id
+from gradsmith.storage.notebooks import grade_id, grading_of
 from gradsmith.teaching.course import QUIET
 from gradsmith.teaching.grading.marking import Marking
 

@@ -1,0 +1,62 @@
+"""A picture with a slider."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from html import escape
+from typing import Any
+
+from gradsmith.checking import cards
+from gradsmith.checking.causes import tracebacks
+from gradsmith.notebook import host
+from gradsmith.notebook.plots import Canvas
+
+
+def slider(
+    draw: Callable[[Any, Any], object],
+    label: str,
+    values: Iterable[Any],
+    *,
+    alt: str,
+    start: Any = None,
+    rows: int = 1,
+    columns: int = 1,
+    size: tuple[float, float] | None = None,
+) -> None:
+    """Show `draw(axes, value)`, and redraw it as a slider moves through `values`.
+
+    Where there is no kernel, the picture at `start` (by default the first value) stands in.
+    """
+    import ipywidgets
+
+    choices = list(values)
+    if not choices or (start is not None and start not in choices):
+        raise ValueError("A slider needs some values, and `start` must be one of them.")
+    first = 0 if start is None else choices.index(start)
+    names = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in choices]
+
+    @cache
+    def frame(position: int) -> str:
+        canvas = Canvas(f"{alt} ({label} = {names[position]})", rows, columns, size)
+        with canvas.axes() as axes:
+            draw(axes, choices[position])
+        return canvas.html
+
+    picture = ipywidgets.HTML(frame(first))
+
+    def redraw(change: dict[str, Any]) -> None:
+        try:
+            picture.value = frame(change["new"])
+        except Exception as error:  # Raised in a callback, it would be seen by nobody.
+            picture.value = cards.card(cards.GREY, escape(tracebacks.message(error)))
+
+    control = ipywidgets.SelectionSlider(
+        options=[(name, position) for position, name in enumerate(names)],
+        value=first,
+        description=label,
+        style={"description_width": "initial"},
+        layout={"width": "30em", "max_width": "95%"},
+    )
+    control.observe(redraw, "value")
+    caption = f"{label} = {names[first]}. Run this cell for a slider."
+    still = f"{frame(first)}<div>{escape(caption)}</div>"
+    host.show(still, f"[Picture: {alt}] {caption}", widget=ipywidgets.VBox([control, picture]))

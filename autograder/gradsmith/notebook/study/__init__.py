@@ -1,0 +1,1 @@
+"""Studying alone: a learner's copy of the lessons, and how far they have got."""

@@ -1,0 +1,68 @@
+"""The page that `gradsmith start` opens, and `progress()`, which it shows."""
+
+import os
+from pathlib import Path
+
+from nbformat import v4
+
+from gradsmith.notebook import host
+from gradsmith.notebook.study import overview, workspace
+from gradsmith.storage import notebooks
+from gradsmith.storage.errors import Refusal
+
+NAME = "start.ipynb"
+
+_WELCOME = """\
+# Learn to extend autograd
+
+PyTorch can differentiate whatever you build from its own operations. This course is about the
+rest: writing a backward pass yourself, and knowing that it is right.
+
+You need to know Python, to have trained a network in PyTorch, and to remember the chain rule.
+Take the lessons in order. Each takes about an hour, and has five exercises. Under each exercise is
+a check that says what is wrong, and why.
+
+## Where you are
+
+Click a lesson to open it. To bring the table up to date, click in the next cell and press
+**Shift+Enter**."""
+
+_HELP = """\
+## When you are stuck
+
+1. Read the check's message to its end. Its last line says where to look.
+2. Open the exercise's hints, one at a time.
+3. Open the solution from the table, read just that exercise, then close it and write your own.
+
+To start a lesson afresh, close its tab and run `!gradsmith reset 01` in a cell here, with the
+lesson's number. Your old work goes into the `backups` folder."""
+
+
+def progress() -> None:
+    """Show the exercises passed, failed and not attempted in each lesson, and where to go next."""
+    try:
+        root = workspace.find(None)
+        course = overview.standings(root)
+    except Refusal as refusal:
+        print(refusal)
+        return
+    host.show(overview.as_html(course, os.path.relpath(root)), overview.as_text(course))
+
+
+def write(root: Path) -> None:
+    """Write the page with its table filled in, unless the learner has made the page their own."""
+    if notebooks.is_edited(root / NAME):
+        return
+    course = overview.standings(root)
+    table = {"text/html": overview.as_html(course, "."), "text/plain": overview.as_text(course)}
+    code = v4.new_code_cell("from gradsmith import progress\n\nprogress()", id="progress")
+    code.outputs = [v4.new_output("display_data", table)]
+    cells = [
+        v4.new_markdown_cell(_WELCOME, id="welcome"),
+        code,
+        v4.new_markdown_cell(_HELP, id="help"),
+    ]
+    page = v4.new_notebook(cells=cells)
+    page.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    notebooks.stamp(page)
+    notebooks.write(root / NAME, page)

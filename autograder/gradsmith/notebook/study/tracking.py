@@ -1,0 +1,70 @@
+"""Note the result whenever a learner runs one of a lesson's test cells."""
+
+from pathlib import Path
+from typing import Any
+
+from gradsmith.checking.report import CannotJudge, GradientError
+from gradsmith.notebook.study import results
+from gradsmith.storage import lessons, notebooks
+from gradsmith.storage.errors import Refusal
+
+
+def exercises(workspace: Path, lesson: str) -> list[tuple[str, dict[str, str]]]:
+    """Each exercise's name, and its tests' code by id.
+
+    They come from the learner's own copy, which may be older than the installed one.
+    """
+    for folder in (workspace, lessons.packaged() / "notebooks"):
+        try:
+            found = notebooks.exercises_in(notebooks.read(lessons.notebook_in(folder, lesson)))
+        except Refusal:
+            continue
+        if found:
+            return [
+                (notebooks.grade_id(answers[0]), {notebooks.grade_id(t): t.source for t in tests})
+                for answers, tests in found
+            ]
+    return []
+
+
+class Tracker:
+    def __init__(self, workspace: Path, lesson: str) -> None:
+        self._workspace, self._lesson = workspace, lesson
+        self._tests = {
+            code.strip(): name
+            for _, tests in exercises(workspace, lesson)
+            for name, code in tests.items()
+        }
+
+    @classmethod
+    def for_lesson_in(cls, folder: Path) -> "Tracker | None":
+        """None for a master, a solution or a submission, which are no part of anyone's progress."""
+        inside = (folder.parent / results.HIDDEN_FOLDER).is_dir()
+        return cls(folder.parent, folder.name) if inside else None
+
+    def after_cell(self, outcome: Any) -> None:
+        test = self._tests.get((outcome.info.raw_cell or "").strip()) if outcome else None
+        if (
+            test is None
+            or (result := _result(outcome.error_before_exec or outcome.error_in_exec)) is None
+        ):
+            return
+        try:
+            with results.editing(self._workspace) as known:
+                known.setdefault(self._lesson, {})[test] = result
+        except (OSError, Refusal) as error:
+            print(f"This result could not be added to your progress: {error}")
+
+
+def _result(error: BaseException | None) -> str | None:
+    # A NameError means that the answer cell has not been run since the kernel started.
+    if isinstance(error, KeyboardInterrupt | CannotJudge | NameError):
+        return None
+    if isinstance(error, GradientError):
+        first = error.report.findings[0]
+        if first.details[:1] and first.details[0].startswith(
+            f"NameError: name '{error.report.name}'"
+        ):
+            return None
+        return results.BLANK if first.kind == "not-attempted" else results.FAILED
+    return results.FAILED if error else results.PASSED
