@@ -110,7 +110,7 @@ class Notebook:
     """The notebook in JupyterLab's current tab."""
 
     def __init__(self, page, name):
-        self.page = page
+        self.page, self.name = page, name
         page.wait_for_function(
             """name => {
                 const context = window.jupyterapp?.shell.currentWidget?.sessionContext;
@@ -122,15 +122,15 @@ class Notebook:
     def cell(self, cell_id):
         """Select a cell and bring it into view. JupyterLab only draws the cells near the view."""
         self.page.evaluate(
-            """async id => {
+            """async ([id, tag]) => {
                 const notebook = window.jupyterapp.shell.currentWidget.content;
                 notebook.activeCellIndex = notebook.widgets.findIndex(cell => cell.model.id === id);
-                notebook.activeCell.node.dataset.cell = id;
+                notebook.activeCell.node.dataset.cell = tag;
                 await notebook.scrollToItem(notebook.activeCellIndex, "center");
             }""",
-            cell_id,
+            [cell_id, f"{self.name}:{cell_id}"],
         )
-        return self.page.locator(f'.jp-Cell[data-cell="{cell_id}"]')
+        return self.page.locator(f'[data-cell="{self.name}:{cell_id}"]')
 
     def run(self, cell_id, typing=None):
         cell = self.cell(cell_id)

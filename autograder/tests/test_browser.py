@@ -41,6 +41,51 @@ def test_a_learner_goes_from_a_wrong_answer_to_a_pass(tmp_path):
         screenshot(page, "pass")
 
 
+def test_a_prediction_the_stepper_and_the_progress_page(tmp_path):
+    lesson = load_master()
+    with serving(START, tmp_path) as lab, browser_page() as page:
+        page.goto(lab.url(f"lab/tree/{FIRST}/{FIRST}.ipynb"))
+        notebook = Notebook(page, f"{FIRST}.ipynb")
+        notebook.run("setup")
+
+        prediction = notebook.cell("predict").locator(".jp-RenderedMarkdown")
+        reason = prediction.get_by_text("Yes, and that is the wrong gradient.")
+        expect(reason).to_be_hidden()
+        prediction.locator("summary", has_text="12").click()
+        expect(reason).to_be_visible()
+        expect(prediction.get_by_text("No, though it ought to be.")).to_be_hidden()
+        screenshot(page, "prediction")
+
+        expect(notebook.run("power").get_by_alt_text("Autograd graph")).to_be_visible()
+        stepper = notebook.run("stepper")
+        expect(stepper).to_contain_text("Step 0 of 5.")
+        for _ in range(2):
+            stepper.get_by_role("button", name="Next node").click()
+        expect(stepper).to_contain_text(
+            "Step 2 of 5. PowerBackward receives 3.5. It sends 42 to x."
+        )
+        screenshot(page, "stepper")
+        stepper.get_by_role("button", name="Back").click()
+        expect(stepper).to_contain_text("Step 1 of 5.")
+
+        notebook.run("add", typing=lesson.answers["add"])
+        expect(notebook.run("add_backward")).to_contain_text("Add passed")
+        notebook.run("relu")
+        expect(notebook.run("relu_backward")).to_contain_text("Not passed yet")
+        page.wait_for_function(
+            "jupyterapp.shell.currentWidget.sessionContext.session.kernel.status == 'idle'"
+        )
+
+        notebook.command("docmanager:open", path="start.ipynb")
+        table = Notebook(page, "start.ipynb").run("progress")
+        expect(table).to_contain_text("1 passed, 1 failed, 3 not attempted")
+        expect(table).to_contain_text("Forward and backward, exercise 2.")
+        screenshot(page, "progress")
+        table.get_by_role("link", name="solution").first.click()
+        solution = Notebook(page, f"solutions/{FIRST}/{FIRST}.ipynb")
+        expect(solution.cell("stepper").get_by_alt_text("Autograd graph")).to_be_visible()
+
+
 def test_formgrader_shows_a_graded_submission(course):
     lesson = load_master()
     answers = lesson.answers | {"huber": wrong_answer(lesson, "huber", "wrong-sign")}

@@ -78,6 +78,7 @@ class Run:
         self.fed = feed(case, items, shift)
         #: The positions for which the last backward produced None.
         self.absent: set[int] = set()
+        self.sparse = False
         if before_call:
             before_call(self.fed)
         seed_everything(seed, case.device)
@@ -107,6 +108,7 @@ class Run:
             except (Exception, SystemExit) as error:
                 raise Crash("backward", error) from None
         self.absent = {i for i, grad in zip(self.leaves, found, strict=True) if grad is None}
+        self.sparse = any(grad is not None and grad.layout != torch.strided for grad in found)
         return {
             i: torch.zeros_like(leaf) if grad is None else grad.detach().to_dense()
             for (i, leaf), grad in zip(self.leaves.items(), found, strict=True)

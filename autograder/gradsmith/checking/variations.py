@@ -142,7 +142,10 @@ def other_sizes(case: Case, dice: Dice) -> Iterator[Case]:
         # Axes of equal length can stand in for each other unnoticed. Pull them apart.
         axes = [(i, a) for i, t in tensors.items() for a, size in enumerate(t.shape) if size == n]
         if any(t.shape.count(n) > 1 for t in tensors.values()):
-            for group in islice((*combinations(axes, 1), *combinations(axes, 2)), 12):
+            places = sorted({a - tensors[i].dim() for i, a in axes})
+            aligned = [tuple((i, a) for i, a in axes if a - tensors[i].dim() == p) for p in places]
+            groups = dict.fromkeys([*aligned, *combinations(axes, 1), *combinations(axes, 2)])
+            for group in islice(groups, 14):
                 shapes = {
                     i: [size + ((i, a) in group) for a, size in enumerate(t.shape)]
                     for i, t in tensors.items()

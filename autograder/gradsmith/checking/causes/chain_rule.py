@@ -106,6 +106,28 @@ def nonlinear_in_grad_output(bench: Bench, seen: WrongGradient) -> Finding | Non
     return None
 
 
+def mishandles_none(bench: Bench, seen: WrongGradient) -> Finding | None:
+    run = bench.run(seen.case)
+    zeros = [
+        torch.zeros_like(run.outputs[k]) if grad is None and run.tracked(k) else grad
+        for k, grad in enumerate(seen.upstream)
+    ]
+    if all(a is b for a, b in zip(zeros, seen.upstream, strict=True)) or bench.judge(
+        seen.case, zeros
+    ):
+        return None
+    return Finding(
+        "unhandled-none-grad",
+        f"{bench.subject.backward} goes wrong when an output is not used.",
+        (
+            setting(seen.case),
+            evidence(bench, seen),
+            "It is right if the unused output's gradient is zeros. None has to mean the same.",
+        ),
+        "follow backward by hand with that grad_output as None.",
+    )
+
+
 def dropped_output_gradient(bench: Bench, seen: WrongGradient) -> Finding | None:
     used = [k for k, grad in enumerate(seen.upstream) if grad is not None]
     if len(used) < 2:
@@ -175,7 +197,7 @@ def non_finite_gradient(bench: Bench, seen: WrongGradient) -> Finding | None:
         (
             setting(case),
             f"At {where}, the gradient should be {number(seen.expected[i][at])}.",
-            "An overflow gives inf. Then inf/inf, 0 * inf and 0/0 give NaN, and so does 0 * NaN.",
+            "NaN comes from 0/0, from inf/inf or 0 * inf after an overflow, and from 0 * NaN.",
         ),
         "put that value through backward by hand, one operation at a time.",
     )
@@ -185,14 +207,20 @@ def miscounted_ties(bench: Bench, seen: WrongGradient) -> Finding | None:
     tie = seen.tie
     if tie is None:
         return None
+    simple = bench.judge(
+        seen.case, [None if g is None else torch.ones_like(g) for g in seen.upstream]
+    )
+    lead = "a random grad_output"
+    if isinstance(simple, WrongGradient) and simple.tie:
+        tie, lead = simple.tie, "grad_output = 1"
     right, mine = contrast(tie.expected_total, tie.total)
     return Finding(
         "miscounted-ties",
         f"{bench.subject.backward} hands out the wrong total at a tie.",
         (
             setting(seen.case),
-            f"{tie.count} entries are equal to {number(tie.value)}. Their gradients should add up "
-            f"to {right}. Yours add up to {mine}.",
+            f"With {lead}, the gradients of all {tie.count} entries that equal {number(tie.value)} "
+            f"should add up to {right}. Yours add up to {mine}.",
             "Tied entries may share the gradient in any way, but it is given out exactly once.",
         ),
         "check what your comparison selects when two values are equal.",

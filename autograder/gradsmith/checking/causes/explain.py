@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gradsmith.checking.bench import Bench
-from gradsmith.checking.causes import chain_rule, circumstances, crashes, structure
+from gradsmith.checking.causes import chain_rule, circumstances, crashes, structure, sums
 from gradsmith.checking.causes.formula import wrong_formula
 from gradsmith.checking.causes.outputs import wrong_forward
 from gradsmith.checking.mismatch import Mismatch, Raised, Unusable, WrongOutput
@@ -34,6 +34,7 @@ _OF_A_WRONG_GRADIENT: list[Cause] = [
     chain_rule.ignores_grad_output,
     circumstances.assumes_contiguous,
     circumstances.hard_coded_dtype,
+    chain_rule.mishandles_none,
     chain_rule.miscounted_ties,
     chain_rule.non_finite_gradient,
     chain_rule.nonlinear_in_grad_output,
@@ -41,10 +42,12 @@ _OF_A_WRONG_GRADIENT: list[Cause] = [
     chain_rule.dropped_output_gradient,
     chain_rule.missing_gradient,
     structure.missing_conjugate,
-    structure.overwritten_duplicates,
-    structure.wrong_reduction,
+    sums.overwritten_duplicates,
+    sums.wrong_reduction,
     structure.wrong_sign_or_factor,
     structure.missing_transpose,
+    sums.wrong_grouping,
+    sums.overwritten_overlaps,
 ]
 
 

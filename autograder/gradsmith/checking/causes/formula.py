@@ -1,6 +1,5 @@
 """When no cause is confirmed: the smallest input that still fails, and its Jacobian."""
 
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -37,14 +36,21 @@ def wrong_formula(bench: Bench, seen: WrongGradient) -> Finding:
     )
 
 
+def _severity(seen: WrongGradient) -> float:
+    actual, expected = seen.actual[seen.position], seen.expected[seen.position]
+    return peak(actual - expected) / (max(peak(actual), peak(expected)) or 1.0)
+
+
 def _shrunk(bench: Bench, seen: WrongGradient) -> WrongGradient:
     i, attempts = seen.position, iter(range(_ATTEMPTS))
+    # An error that has shrunk out of sight would read like rounding.
+    plain = min(0.05, _severity(seen) / 2)
 
     def still_fails(case: Case) -> WrongGradient | None:
         with suppress(Unusable):
             again = bench.judge(case)
             if isinstance(again, WrongGradient) and again.position == i and not again.tie:
-                return again if math.isfinite(peak(again.actual[i])) else None
+                return again if _severity(again) >= plain else None
         return None
 
     while True:

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import combinations
+from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from gradsmith.checking.bench import Bench
 from gradsmith.checking.case import Case, is_continuous
-from gradsmith.checking.causes.jacobians import jacobian, to_show
+from gradsmith.checking.causes.jacobians import to_show
 from gradsmith.checking.causes.wording import evidence, number, setting
 from gradsmith.checking.mismatch import Unusable, WrongGradient
 from gradsmith.checking.numbers import inner
@@ -101,93 +100,26 @@ def missing_conjugate(bench: Bench, seen: WrongGradient) -> Finding | None:
     )
 
 
-def overwritten_duplicates(bench: Bench, seen: WrongGradient) -> Finding | None:
-    case, i = seen.case, seen.position
-    for n, tensor in case.repeating_indices().items():
-        if _right_without_repeats(bench, case, n) or _only_loses_entries(bench, seen):
-            values, counts = tensor.unique(return_counts=True)
-            return Finding(
-                "overwritten-duplicates",
-                f"{bench.subject.backward} loses gradient when {case.names[n]} repeats a value.",
-                (
-                    f"{int(values[counts.argmax()])} occurs {int(counts.max())} times in "
-                    f"{case.names[n]}.",
-                    evidence(bench, seen),
-                    f"An entry of {case.names[i]} that is used twice gets the sum of both "
-                    "gradients. Writing through an index keeps only one, even with +=.",
-                ),
-                "look for an operation that accumulates.",
-                jacobian=to_show(bench, seen),
-            )
-    return None
-
-
-def _right_without_repeats(bench: Bench, case: Case, n: int) -> bool:
-    tensor = case.items[n]
-    # Descending, so that a backward which ignores the indices does not pass by luck.
-    descending = torch.arange(tensor.numel(), device=tensor.device).flip(0).to(tensor.dtype)
-    for distinct in (descending.view(tensor.shape), tensor.argsort(-1).to(tensor.dtype)):
-        with suppress(Unusable):
-            return bench.judge(case.changed({n: distinct})) is None
-    return False
-
-
-def _only_loses_entries(bench: Bench, seen: WrongGradient) -> bool:
-    """Whether each entry that is used keeps exactly one of its contributions."""
-    matrices = jacobian(bench, seen, limit=128)
-    if matrices is None:
-        return False
-    yours, expected = matrices
-    kept = yours != 0
-    one_each = torch.equal(kept.sum(0), (expected != 0).any(0).long())
-    return one_each and bench.same(yours[kept], expected[kept])
-
-
-def wrong_reduction(bench: Bench, seen: WrongGradient) -> Finding | None:
-    """Spread the argument to full size, and see if some other reduction gives the result."""
-    case, i = seen.case, seen.position
-    x, name = case.items[i], case.names[i]
-    full = x.shape
-    for tensor in case.tensors().values():
-        with suppress(RuntimeError):
-            full = torch.broadcast_shapes(full, tensor.shape)
-    if full == x.shape or bench.guide is None:
-        return None
-    spread = bench.run(case.changed({i: x.expand(full).contiguous()}), bench.guide)
-    each = spread.backward(seen.upstream)[i]
-    if not bench.same(each.sum_to_size(x.shape), seen.expected[i]):
-        return None
-    for words, candidate in _reductions(each):
-        fits = [candidate.reshape(x.shape)] if candidate.numel() == x.numel() else []
-        with suppress(RuntimeError):
-            fits.append(candidate.sum_to_size(x.shape))
-        if any(bench.same(seen.actual[i], fit) for fit in fits):
-            return Finding(
-                "wrong-reduction",
-                f"{bench.subject.backward} undoes the broadcasting of {name} wrongly.",
-                (
-                    setting(case),
-                    evidence(bench, seen),
-                    f"{name} of shape {tuple(x.shape)} was broadcast to {tuple(full)}. Yours is "
-                    f"{words}; it should be the sum over the axes that were added or stretched.",
-                ),
-                "line the two shapes up from the right, and mark the axes that differ.",
-                jacobian=to_show(bench, seen),
-            )
-    return None
-
-
-def _reductions(each: Tensor) -> Iterator[tuple[str, Tensor]]:
-    for count in range(1, each.dim() + 1):
-        for axes in combinations(range(each.dim()), count):
-            over = f"axis {axes[0]}" if count == 1 else f"axes {axes}"
-            first = tuple(0 if axis in axes else slice(None) for axis in range(each.dim()))
-            yield f"the sum over {over}", each.sum(axes)
-            yield f"the mean over {over}", each.mean(axes)
-            yield f"a single slice along {over}", each[first]
-
-
 def missing_transpose(bench: Bench, seen: WrongGradient) -> Finding | None:
+    each = (_missing_transpose(bench, replace(seen, wrong={i: w})) for i, w in seen.wrong.items())
+    return next(filter(None, each), None)
+
+
+def _applies_forwards_matrix(bench: Bench, seen: WrongGradient) -> bool:
+    """Whether backward computes J v, where it should compute J^T v: then u . J v = v . J^T u."""
+    i, (v, *others) = seen.position, seen.upstream
+    matrices = sum(tensor.dim() > 1 for tensor in seen.case.tensors().values())
+    if matrices < 2 or others or v is None or v.shape != seen.actual[i].shape:
+        return False
+    for _ in range(2):
+        u = bench.dice.signed(v)
+        mine, adjoint = inner(seen.actual[i], u), inner(_right(bench, seen.case, [u], i), v)
+        if not mine or abs(mine - adjoint) > 1e-5 * abs(adjoint):
+            return False
+    return True
+
+
+def _missing_transpose(bench: Bench, seen: WrongGradient) -> Finding | None:
     case, i = seen.case, seen.position
 
     def square(tensor: Tensor | None) -> bool:
@@ -208,6 +140,11 @@ def missing_transpose(bench: Bench, seen: WrongGradient) -> Finding | None:
             ]
             words = "Yours would be right if grad_output were its own transpose."
             yield words, _right(bench, case, turned, i)
+        if _applies_forwards_matrix(bench, seen):
+            yield (
+                "You apply the matrix that forward applies. It needs its transpose.",
+                seen.actual[i],
+            )
 
     for words, candidate in candidates():
         if bench.same(seen.actual[i], candidate):

@@ -199,7 +199,7 @@ def saves_tensors_properly(study: Study) -> Iterator[Finding]:
     for name, tensor in _visible(run).items():
         attribute = next((a for a, kept in contents if _shares_memory(kept, tensor)), None)
         if attribute or _goes_stale(bench, study.base, name):
-            where = f"as ctx.{attribute}" if attribute else "without save_for_backward"
+            where = f"in ctx.{attribute}" if attribute else "without save_for_backward"
             cycle = "It also makes a reference cycle, which keeps the graph's memory alive."
             yield Finding(
                 "tensor-on-ctx",

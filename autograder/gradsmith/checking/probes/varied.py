@@ -16,7 +16,7 @@ from gradsmith.checking.causes.circumstances import dtype_finding
 from gradsmith.checking.causes.explain import explain
 from gradsmith.checking.causes.wording import output_name
 from gradsmith.checking.mismatch import Mismatch, Raised, Unusable, WrongGradient, WrongOutput
-from gradsmith.checking.numbers import DOUBLE, as_real, coarsest
+from gradsmith.checking.numbers import DOUBLE, as_real, coarsest, peak
 from gradsmith.checking.report import Finding
 from gradsmith.checking.run import Crash, Upstream
 from gradsmith.checking.study import BIG, Study, in_low_precision
@@ -31,6 +31,8 @@ def compare(
     off, only its own `raise` or `assert` counts as a refusal.
     """
     seen = bench.judge(case, upstream)
+    if seen is not None and _is_singular(bench, case):
+        raise Unusable("Rounding decides the result here.")
     if isinstance(seen, Raised):
         refused = may_refuse and seen.crash.stage == "forward"
         if refused or tracebacks.is_deliberate(seen.crash.error):
@@ -42,6 +44,20 @@ def compare(
         if bench.reference_is_refuted(case) or _forward_overwrites(bench, seen):
             raise Unusable("There is no right answer to compare with here.")
     return seen
+
+
+def _is_singular(bench: Bench, case: Case) -> bool:
+    """Whether the result is huge and a hair's move changes it, as for a matrix with tied rows."""
+    precision = coarsest(case.items)
+    moved = case.mapped(lambda x: x + precision.nudge * bench.dice.signed(x))
+    with suppress(Crash):
+        pairs = zip(*(bench.run(c, bench.reference).outputs for c in (case, moved)), strict=False)
+        return any(
+            peak(a) * precision.eps > 1e-4 and peak(a - b) > 0.5 * peak(a)
+            for a, b in pairs
+            if is_continuous(a) and a.shape == b.shape
+        )
+    return False
 
 
 def _each(study: Study, cases: Iterable[Case], *, may_refuse: bool = True) -> Iterator[Finding]:
@@ -159,6 +175,11 @@ def works_with_broadcasting(study: Study) -> Iterator[Finding]:
 
 
 def works_for_strided_inputs(study: Study) -> Iterator[Finding]:
+    run = study.bench.run(study.base)
+    if study.bench.options.order:
+        run.backward(study.bench.upstream(run))
+    if run.sparse:
+        return  # torch cannot pass a sparse gradient back through the strided copy that we make.
     yield from _each(study, variations.other_strides(study.base), may_refuse=False)
 
 

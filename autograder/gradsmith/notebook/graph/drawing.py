@@ -21,12 +21,12 @@ def _size(lines: list[Line], pad_x: float, pad_y: float) -> Size:
     return _CHARACTER * max(len(text) for text, _ in lines) + pad_x, _LINE * len(lines) + pad_y
 
 
-def _text(box: Box, lines: list[Line], shown: int | None = None, *, bold: bool = False) -> str:
+def _text(box: Box, lines: list[Line], *, bold: bool = False) -> str:
     top = box.y - _LINE * len(lines) / 2 + 12
     return "".join(
         f'<text x="{box.x:.1f}" y="{top + n * _LINE:.1f}" fill="{colour}" '
         f'font-weight="{"bold" if bold and not n else "normal"}">{escape(text)}</text>'
-        for n, (text, colour) in enumerate(lines[:shown])
+        for n, (text, colour) in enumerate(lines)
     )
 
 
@@ -74,15 +74,16 @@ class Drawing:
         active = graph.steps[steps - 1].vertex if steps else None
         parts = [self._curve(n, active) for n in range(len(graph.edges))]
         for edge, route, lines in zip(graph.edges, layout.routes, self._labels, strict=True):
-            parts.append(_rectangle(route[0], 4, 'fill="#ffffff"'))
-            parts.append(_text(route[0], lines, None if edge.consumer in done else 1))
+            visible = lines if edge.consumer in done else lines[:1]
+            label = Box(*_size(visible, 8, 2), route[0].row, route[0].x, route[0].y)
+            parts += [_rectangle(label, 4, 'fill="#ffffff"'), _text(label, visible)]
         for v, (vertex, box) in enumerate(zip(graph.vertices, layout.vertices, strict=True)):
             fill, stroke = _COLOURS[vertex.style]
             border = f'"{_GRADIENT}" stroke-width="3.5"' if v == active else f'"{stroke}"'
             radius = 12 if vertex.style in ("leaf", "result") else 3
             parts.append(_rectangle(box, radius, f'fill="{fill}" stroke={border}'))
             shown = None if v in done else 1 + len(vertex.lines)
-            parts.append(_text(box, self._boxes[v], shown, bold=True))
+            parts.append(_text(box, self._boxes[v][:shown], bold=True))
         key_height = _size(self._key, 0, 0)[1]
         parts.append(
             _text(Box(0, 0, 0, layout.width / 2, layout.height + 12 + key_height / 2), self._key)

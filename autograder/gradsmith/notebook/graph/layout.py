@@ -6,7 +6,7 @@ it crosses. So nothing overlaps, and no edge runs behind a node.
 
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
-from statistics import fmean
+from statistics import fmean, median
 
 Size = tuple[float, float]
 
@@ -56,7 +56,7 @@ def arrange(vertex_sizes: list[Size], edges: list[tuple[int, int, Size]]) -> Lay
         routes.append(route)
 
     rows = _rows(vertices[0], max(depth.values()) + 1)
-    _spread(rows)
+    _spread(rows, routes)
     left = min(box.x - box.width / 2 for row in rows for box in row)
     heights, top = [max(box.height for box in row) for row in rows], 0.0
     for row, height in zip(reversed(rows), reversed(heights), strict=True):
@@ -80,17 +80,16 @@ def _rows(result: Box, count: int) -> list[list[Box]]:
     return rows
 
 
-def _spread(rows: list[list[Box]]) -> None:
-    """Pull each box towards its neighbours, sweeping up and down."""
+def _spread(rows: list[list[Box]], routes: list[list[Box]]) -> None:
+    """Pull each box towards its neighbours, sweeping up and down, and long edges into a line."""
     for row in rows[1:]:
-        _pack(row, {box: fmean(b.x for b in box.below) for box in row})
+        # The pull to the middle keeps a deep network from drifting sideways, layer by layer.
+        _pack(row, {box: 0.8 * fmean(b.x for b in box.below) for box in row})
     for sweep in range(_SWEEPS):
+        lanes = {box: x for r in routes if r[1:] for x in [median(b.x for b in r)] for box in r[1:]}
         for row in rows if sweep % 2 else reversed(rows):
-            _pack(
-                row,
-                {box: fmean(b.x for b in (*box.above, *box.below) or (box,)) for box in row},
-                keep=True,
-            )
+            wish = {box: fmean(b.x for b in (*box.above, *box.below) or (box,)) for box in row}
+            _pack(row, {box: lanes.get(box, wish[box]) for box in row}, keep=True)
 
 
 def _pack(row: list[Box], wish: dict[Box, float], *, keep: bool = False) -> None:

@@ -1,0 +1,139 @@
+"""Causes of a wrong gradient that lie in summing what an entry gets from several outputs."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from gradsmith.checking.bench import Bench
+from gradsmith.checking.case import Case
+from gradsmith.checking.causes.jacobians import jacobian, to_show
+from gradsmith.checking.causes.wording import evidence, setting
+from gradsmith.checking.mismatch import Unusable, WrongGradient
+from gradsmith.checking.report import Finding
+
+
+def overwritten_duplicates(bench: Bench, seen: WrongGradient) -> Finding | None:
+    case = seen.case
+    for n in case.repeating_indices():
+        if _right_without_repeats(bench, case, n) or _only_loses_entries(bench, seen):
+            return _overwritten(bench, seen, f"{case.names[n]} repeats a value")
+    return None
+
+
+def overwritten_overlaps(bench: Bench, seen: WrongGradient) -> Finding | None:
+    """The same mistake where forward finds its own indices, as in overlapping pooling windows."""
+    if not _only_loses_entries(bench, seen):
+        return None
+    return _overwritten(bench, seen, "several outputs use the same entry")
+
+
+def _overwritten(bench: Bench, seen: WrongGradient, when: str) -> Finding:
+    return Finding(
+        "overwritten-duplicates",
+        f"{bench.subject.backward} loses gradient when {when}.",
+        (
+            setting(seen.case),
+            evidence(bench, seen),
+            f"An entry of {seen.case.names[seen.position]} that is used twice gets the sum of both "
+            "gradients. Writing through an index keeps only one, even with +=.",
+        ),
+        "look for an operation that accumulates.",
+        jacobian=to_show(bench, seen),
+    )
+
+
+def _right_without_repeats(bench: Bench, case: Case, n: int) -> bool:
+    tensor = case.items[n]
+    # Descending, so that a backward which ignores the indices does not pass by luck.
+    descending = torch.arange(tensor.numel(), device=tensor.device).flip(0).to(tensor.dtype)
+    for distinct in (descending.view(tensor.shape), tensor.argsort(-1).to(tensor.dtype)):
+        with suppress(Unusable):
+            return bench.judge(case.changed({n: distinct})) is None
+    return False
+
+
+def _only_loses_entries(bench: Bench, seen: WrongGradient) -> bool:
+    """Whether each output picks one entry, and each entry keeps just one of its gradients."""
+    matrices = jacobian(bench, seen, limit=128)
+    if matrices is None:
+        return False
+    yours, expected = matrices
+    kept = yours != 0
+    one_each = torch.equal(kept.sum(0), (expected != 0).any(0).long())
+    selects = bool(((expected != 0).sum(1) <= 1).all())
+    return one_each and selects and bench.same(yours[kept], expected[kept])
+
+
+def wrong_reduction(bench: Bench, seen: WrongGradient) -> Finding | None:
+    """Spread the argument to full size, and see if some other reduction gives the result."""
+    case, i = seen.case, seen.position
+    x, name = case.items[i], case.names[i]
+    full = x.shape
+    for tensor in case.tensors().values():
+        with suppress(RuntimeError):
+            full = torch.broadcast_shapes(full, tensor.shape)
+    if full == x.shape or bench.guide is None:
+        return None
+    spread = bench.run(case.changed({i: x.expand(full).contiguous()}), bench.guide)
+    each = spread.backward(seen.upstream)[i]
+    if not bench.same(each.sum_to_size(x.shape), seen.expected[i]):
+        return None
+    for words, candidate in _reductions(each):
+        fits = [candidate.reshape(x.shape)] if candidate.numel() == x.numel() else []
+        with suppress(RuntimeError):
+            fits.append(candidate.sum_to_size(x.shape))
+        if any(bench.same(seen.actual[i], fit) for fit in fits):
+            return Finding(
+                "wrong-reduction",
+                f"{bench.subject.backward} undoes the broadcasting of {name} wrongly.",
+                (
+                    setting(case),
+                    evidence(bench, seen),
+                    f"{name} of shape {tuple(x.shape)} was broadcast to {tuple(full)}. Yours is "
+                    f"{words}; it should be the sum over the axes that were added or stretched.",
+                ),
+                "line the two shapes up from the right, and mark the axes that differ.",
+                jacobian=to_show(bench, seen),
+            )
+    return None
+
+
+def _reductions(each: Tensor) -> Iterator[tuple[str, Tensor]]:
+    for count in range(1, each.dim() + 1):
+        for axes in combinations(range(each.dim()), count):
+            over = f"axis {axes[0]}" if count == 1 else f"axes {axes}"
+            first = tuple(0 if axis in axes else slice(None) for axis in range(each.dim()))
+            yield f"the sum over {over}", each.sum(axes)
+            yield f"the mean over {over}", each.mean(axes)
+            yield f"a single slice along {over}", each[first]
+
+
+def wrong_grouping(bench: Bench, seen: WrongGradient) -> Finding | None:
+    """Every contribution is there, since the totals agree, but in the wrong entries."""
+    case, i = seen.case, seen.position
+    outputs = sum(grad.numel() for grad in seen.upstream if grad is not None)
+    if case.indices() or len(case.tensors()) < 2 or case.items[i].numel() >= outputs:
+        return None
+    again = bench.judge(case)
+    for trial in (seen, again):
+        if not isinstance(trial, WrongGradient) or i not in trial.wrong:
+            return None
+        total = trial.expected[i].sum()
+        if total.abs() < 1e-3 * trial.expected[i].abs().sum() or not bench.same(
+            trial.actual[i].sum(), total
+        ):
+            return None
+    return Finding(
+        "wrong-reduction",
+        f"{bench.subject.backward} sums the gradient for {case.names[i]} over the wrong axes.",
+        (
+            setting(case),
+            evidence(bench, seen),
+            "Your entries have the right total, so each term is there, but in the wrong entry.",
+        ),
+        f"ask which outputs one entry of {case.names[i]} feeds.",
+        jacobian=to_show(bench, seen),
+    )

@@ -1,0 +1,111 @@
+"""Mistakes on operations other than the labelled cases', and the slips that beginners make."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from functions import function, kinds, sample
+from gradsmith import diagnose
+
+
+def attention(q, k, v):
+    return (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v
+
+
+def attention_backward(g, q, k, v, *, scale_axis=-1, transpose=True):
+    weights = (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1)
+    incoming = g @ v.mT
+    scores = weights * (incoming - (incoming * weights).sum(-1, keepdim=True))
+    scores = scores / q.shape[scale_axis] ** 0.5
+    return scores @ k, scores.mT @ q, (weights.mT if transpose else weights) @ g
+
+
+def pool_backward(g, x, width, stride):
+    index = F.max_pool1d(x, width, stride, return_indices=True)[1]
+    return torch.zeros_like(x).scatter(-1, index, g), None, None
+
+
+def solve_backward(g, a, b):
+    h = torch.linalg.solve(a.mT, g)
+    return -h @ torch.linalg.solve(a, b).mT, h
+
+
+QKV = [sample(2, 4, 4, seed=seed) for seed in range(3)]
+x, w = sample(2, 3, 3), sample(3, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "forward", "backward", "inputs"),
+    [
+        ("wrong-factor", attention, lambda *a: attention_backward(*a, scale_axis=-2), QKV),
+        ("missing-transpose", attention, lambda *a: attention_backward(*a, transpose=False), QKV),
+        ("overwritten-duplicates", F.max_pool1d, pool_backward, [sample(2, 2, 8), 2, 2]),
+        (
+            "wrong-reduction",
+            lambda x, w: x * w[:, None],
+            lambda g, x, w: (g * w[:, None], (g * x).sum((0, 1))),
+            [x, w],
+        ),
+        (
+            "swapped-gradients",
+            torch.matmul,
+            lambda g, a, b: (a.mT @ g, g @ b.mT),
+            [sample(2, 3), sample(3, 4)],
+        ),
+        ("swapped-gradients", torch.mul, lambda g, x, c: (None, g * c), [x, 2.0]),
+        (
+            "missing-transpose",
+            torch.mm,
+            lambda g, a, b: (g @ b, a.T @ g),
+            [sample(2, 3), sample(3, 4)],
+        ),
+        ("nonlinear-in-grad-output", torch.sin, lambda g, x: (g * x.cos()).clamp(-100, 100), [x]),
+    ],
+)
+def test_the_cause_is_named(kind, forward, backward, inputs):
+    assert kinds(diagnose(function(forward, backward), *inputs, reference=forward))[:1] == [kind]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_matrix_made_singular_by_ties_is_not_held_against_a_solver(seed):
+    subject = function(torch.linalg.solve, solve_backward)
+    inputs = sample(4, 4), sample(4, 2, seed=1)
+    assert diagnose(subject, *inputs, reference=torch.linalg.solve, vary="values", seed=seed).ok
+
+
+def test_a_sparse_gradient_passes():
+    def backward(g, table, index):
+        return torch.sparse_coo_tensor(index[None], g, table.shape, check_invariants=False), None
+
+    def rows(table, index):
+        return table.index_select(0, index)
+
+    assert diagnose(
+        function(rows, backward), sample(5, 3), torch.tensor([1, 1, 4]), reference=rows
+    ).ok
+
+
+@pytest.mark.parametrize(
+    ("backward", "words"),
+    [
+        (lambda g, a, b: None, "as if there were no return line"),
+        (lambda g, a, b: [g, g], "must come as a tuple"),
+        (lambda g, a, b: (1, 1), "returns a value of type int as a gradient"),
+        (lambda g, a, b: (g if a > 0 else -g, g), "torch.where chooses entry by entry"),
+    ],
+)
+def test_a_beginners_slip_is_explained(backward, words):
+    assert words in str(diagnose(function(torch.add, backward), w, w))
+
+
+def test_a_global_that_stands_in_for_a_saved_tensor_is_pointed_out():
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, w):
+            return w * w
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2 * w
+
+    assert "w in backward is a global variable" in str(diagnose(Square, sample(3, seed=5)))
