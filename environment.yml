@@ -16,6 +16,7 @@ dependencies:
   - typer
   - rich
   - filelock
+  - platformdirs
   # C++ lessons
   - cxx-compiler
   - clangxx

@@ -8,9 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gradsmith.checking.diagnose import diagnose
     from gradsmith.checking.report import CannotJudge, Finding, GradientError, Report
-    from gradsmith.notebook.checks import check
+    from gradsmith.notebook.checks import check, diagnose
     from gradsmith.notebook.extension import load_ipython_extension  # noqa: F401
     from gradsmith.notebook.graph.show import show_graph
     from gradsmith.notebook.study.start_page import progress
@@ -33,7 +32,7 @@ _HOMES = {
     "GradientError": "checking.report",
     "Report": "checking.report",
     "check": "notebook.checks",
-    "diagnose": "checking.diagnose",
+    "diagnose": "notebook.checks",
     "load_ipython_extension": "notebook.extension",
     "progress": "notebook.study.start_page",
     "show_graph": "notebook.graph.show",

@@ -7,8 +7,11 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbformat import v4
 
+from gradsmith.cpp import building
+from gradsmith.cpp.errors import NoCompiler
 from gradsmith.storage import notebooks
 from gradsmith.teaching.authoring import master
 from gradsmith.teaching.course import Course
@@ -28,6 +31,16 @@ def run(*command, cwd=None, ok=True, env=None):
     )
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
     return done
+
+
+def need_compiler():
+    """Prepare the header in the user's own cache, where the lessons will find it too."""
+    try:
+        building.prepare(print)
+    except NoCompiler as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
 
 
 def gradsmith(*arguments, **options):

@@ -50,7 +50,7 @@ def test_a_missing_tool_is_named_and_doctor_says_how_to_get_it(tmp_path):
     problems = [
         line
         for line in gradsmith("doctor", ok=False, **hidden).stdout.splitlines()
-        if "PROBLEM" in line
+        if "PROBLEM" in line and "C++" not in line
     ]
     assert len(problems) == 1
     assert problems[0].endswith("-m pip install jupyterlab")

@@ -7,7 +7,7 @@ from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.authoring import verify
 from gradsmith.teaching.authoring.leaks import leaks
 from gradsmith.teaching.course import Course
-from support import REPOSITORY, gradsmith, load_master
+from support import REPOSITORY, gradsmith, load_master, need_compiler
 
 each_lesson = pytest.mark.parametrize("name", lessons.lessons_in(REPOSITORY / "source"))
 
@@ -15,6 +15,8 @@ each_lesson = pytest.mark.parametrize("name", lessons.lessons_in(REPOSITORY / "s
 @each_lesson
 def test_is_built_and_grades_its_solution_and_its_release(name, runner):
     course, lesson = Course.open(REPOSITORY), load_master(lesson=name)
+    if any(map(notebooks.is_cpp, lesson.template.cells)):
+        need_compiler()
     assert list(verify.generated_files_are_current(course, lesson)) == []
     assert list(leaks(lesson, course.released)) == []
     assert list(verify.solution_gets_full_marks(lesson, runner)) == []
@@ -39,4 +41,6 @@ def test_has_the_parts_of_a_lesson(name):
 @pytest.mark.slow
 @each_lesson
 def test_passes_verify(name):
+    if any(map(notebooks.is_cpp, load_master(lesson=name).template.cells)):
+        need_compiler()
     assert f"{name}: ok" in gradsmith("verify", name, cwd=REPOSITORY).stdout

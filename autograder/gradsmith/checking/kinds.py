@@ -38,6 +38,7 @@ BROKEN_PROMISES = frozenset(
     {
         "broken-double-backward",
         "broken-func-grad",
+        "crash",
         "no-function",
         "not-attempted",
         "saves-too-much",

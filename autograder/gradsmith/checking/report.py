@@ -1,6 +1,7 @@
 """What a check found, as plain data, and its text form."""
 
 import json
+import math
 import re
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -97,6 +98,19 @@ class Report:
         """The report as strict JSON. A number that is not finite becomes null."""
         data = {"format": 1, "ok": self.ok, **asdict(self)}
         return json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None))
+
+    @classmethod
+    def _from_json(cls, text: str) -> "Report":
+        def matrix(rows: list[list[float | None]]) -> Matrix:
+            return tuple(tuple(math.nan if v is None else v for v in row) for row in rows)
+
+        data = json.loads(text)
+        for finding in data["findings"]:
+            if j := finding["jacobian"]:
+                labels = tuple(j["rows"]), tuple(j["columns"])
+                finding["jacobian"] = Jacobian(*labels, matrix(j["yours"]), matrix(j["expected"]))
+        findings = tuple(Finding(**finding) for finding in data["findings"])
+        return cls(data["name"], findings, tuple(data["warnings"]), data["checked"])
 
     def __bool__(self) -> bool:
         return self.ok

@@ -4,6 +4,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.autograd import Function
 
 from gradsmith.checking.options import AnyFunction
@@ -47,6 +48,8 @@ def describe(function: Any, reference: AnyFunction | None) -> Subject:
 
 
 def _parameters(function: Any) -> tuple[str, ...]:
+    if isinstance(function, torch._ops.OpOverloadPacket) and "default" in function.overloads():
+        return tuple(argument.name for argument in function.default._schema.arguments)
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

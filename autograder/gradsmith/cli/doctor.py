@@ -30,7 +30,7 @@ def doctor() -> None:
     """Say what is missing from this installation, and how to get it."""
     print(f"Python {sys.version.split()[0]} at {sys.executable}")
     healthy = True
-    for subject, problem in (*_packages(), _lessons()):
+    for subject, problem in (*_packages(), _lessons(), _compiler()):
         print(
             f"  {'PROBLEM' if problem else 'ok':<8} {subject}" + (f": {problem}" if problem else "")
         )
@@ -62,6 +62,18 @@ def _packages() -> Iterator[Line]:
             version = metadata.version(name)
             old = name == "torch" and tuple(map(int, version.split(".")[:2])) < _OLDEST_TORCH
             yield f"{name} {version}", f"too old. Run: {pip} --upgrade torch" if old else ""
+
+
+def _compiler() -> Line:
+    """The same search that `%%cpp` makes."""
+    from gradsmith.cpp import errors, toolchain
+
+    if found := toolchain.compilers():
+        slow = "" if found[0].clang_version else " (with clang and lld, cells rebuild much faster)"
+        return f"C++ compiler {found[0].path}{slow}", ""
+    if builder := toolchain.builders_compiler():
+        return f"C++ compiler {builder}, through PyTorch's own builder (slow)", ""
+    return "C++ compiler", str(errors.NoCompiler())
 
 
 def _lessons() -> Line:

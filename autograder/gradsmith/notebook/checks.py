@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable
 from typing import ParamSpec
 
-from gradsmith.checking.diagnose import diagnose
+from gradsmith.checking.diagnose import diagnose as diagnose_here
 from gradsmith.checking.report import GradientError, Report
-from gradsmith.notebook import host
+from gradsmith.notebook import contained, host
 
 Arguments = ParamSpec("Arguments")
 
@@ -41,4 +41,5 @@ def _raising(function: Callable[Arguments, Report]) -> Callable[Arguments, None]
     return check
 
 
+diagnose = contained.diagnosing(diagnose_here)
 check = _raising(diagnose)

@@ -12,6 +12,22 @@ AUTHOR_MAGICS = ("wrong_answer", "right_answer", "starter")
 def load_ipython_extension(ipython: Any) -> None:
     for name in AUTHOR_MAGICS:
         ipython.register_magic_function(_author_only, "cell", name)
+    identity: list[str | None] = [None]
+
+    def note_identity(info: Any) -> None:
+        identity[0] = getattr(info, "cell_id", None)
+
+    def cpp(line: str, cell: str) -> None:
+        """Compile libtorch C++, and register its operators under `torch.ops`.
+
+        Running the cell again replaces them. `%%cpp --optimise` compiles with -O2, for timing.
+        """
+        from gradsmith.notebook.cpp_magic import run_cell
+
+        run_cell(line, cell, identity[0])
+
+    ipython.events.register("pre_run_cell", note_identity)
+    ipython.register_magic_function(cpp, "cell", "cpp")
     if tracker := Tracker.for_lesson_in(Path.cwd()):
         ipython.events.register("post_run_cell", tracker.after_cell)
 

@@ -12,13 +12,22 @@ from gradsmith.checking.causes import tracebacks
 from gradsmith.checking.causes.crashes import blank_finding
 from gradsmith.checking.isolation import captured_warnings, seed_everything, untouched
 from gradsmith.checking.report import CannotJudge, Finding, GradientError, Report, one_line
-from gradsmith.notebook import host
+from gradsmith.cpp.containment import Died
+from gradsmith.cpp.errors import CppError
+from gradsmith.notebook import contained, host
 from gradsmith.notebook.checks import conclude
+
+_SECONDS_FOR_A_DEMONSTRATION = 120
 
 
 @contextmanager
 def your_code() -> Iterator[None]:
     """Around a demonstration that uses the learner's answers, which may be blank or wrong."""
+    rehearsal = contained.Rehearsal(_SECONDS_FOR_A_DEMONSTRATION)
+    try:
+        rehearsal.begin()
+    except Died as death:
+        raise CppError(f"This cell runs your answers, and it {death}. Mend them first.") from None
     try:
         yield
     except Exception as error:
@@ -33,6 +42,8 @@ def your_code() -> Iterator[None]:
         host.show(
             cards.card(cards.GREY, html), "\n".join(lines), {"stopped": " ".join(lines[1:-1])}
         )
+    finally:
+        rehearsal.end()
 
 
 class behaviour:
@@ -51,13 +62,19 @@ class behaviour:
         self._name, self._checked = name, checked
         self._stack = ExitStack()
         self._warnings: list[str] = []
+        self._rehearsal = contained.Rehearsal(contained.SECONDS)
 
     def __enter__(self) -> None:
+        try:
+            self._rehearsal.begin()
+        except Died as death:
+            conclude(contained.crash_report(self._name, death))
         self._stack.enter_context(untouched(torch.device("cpu")))
         self._stack.enter_context(captured_warnings(self._warnings))
         seed_everything(0, torch.device("cpu"))
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        self._rehearsal.end()
         self._stack.close()
         if isinstance(error, GradientError | CannotJudge | KeyboardInterrupt):
             return
@@ -66,7 +83,7 @@ class behaviour:
 
     def _finding(self, error: BaseException) -> Finding:
         if tracebacks.is_blank(error):
-            return blank_finding(self._name)
+            return blank_finding(self._name, error)
         if isinstance(error, AssertionError) and str(error).strip():
             summary, *lines = (line.rstrip() for line in str(error).strip().splitlines())
             steps = [line.removeprefix("Next: ") for line in lines if line.startswith("Next: ")]

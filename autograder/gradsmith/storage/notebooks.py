@@ -94,6 +94,10 @@ def is_answer(cell: NotebookNode) -> bool:
     return bool(cell.cell_type == "code" and grading_of(cell).get("solution"))
 
 
+def is_cpp(cell: NotebookNode) -> bool:
+    return bool(cell.cell_type == "code" and cell.source.split(maxsplit=1)[:1] == ["%%cpp"])
+
+
 def is_test(cell: NotebookNode) -> bool:
     grading = grading_of(cell)
     return bool(cell.cell_type == "code" and grading.get("grade") and not grading.get("solution"))

@@ -25,15 +25,17 @@ def _engine_says(seen: Raised, pattern: str) -> re.Match[str] | None:
 def not_attempted(bench: Bench, seen: Raised) -> Finding | None:
     if seen.case.note or not tracebacks.is_blank(seen.crash.error):
         return None
-    return blank_finding(culprit(bench, seen))
+    return blank_finding(culprit(bench, seen), seen.crash.error)
 
 
-def blank_finding(name: str) -> Finding:
+def blank_finding(name: str, error: BaseException) -> Finding:
+    said = tracebacks.message(error).partition(tracebacks.BLANK)
+    stub = "the line that throws" if said[1] else "`raise NotImplementedError()`"
     return Finding(
         "not-attempted",
         f"{name}: not attempted yet.",
-        next_step="put your code in place of `raise NotImplementedError()`, run that cell, "
-        "then run this one again.",
+        (said[2].lstrip(": "),),
+        f"put your code in place of {stub}, run that cell, then run this one again.",
     )
 
 

@@ -13,6 +13,8 @@ import torch
 _OURS = (str(Path(__file__).parents[2]) + os.sep, str(Path(torch.__file__).parent) + os.sep)
 _LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
 
+BLANK = "not attempted"
+
 _HINTS = {
     r"You must implement either the backward": "Give the class a static method named backward.",
     r"You must implement the forward": "Give the class a static method named forward.",
@@ -66,7 +68,9 @@ def is_deliberate(error: BaseException) -> bool:
 
 
 def is_blank(error: BaseException) -> bool:
-    return isinstance(error, NotImplementedError) and is_deliberate(error)
+    """A Python stub raises this itself. A C++ stub has no frame to show that, so it says so."""
+    stub = is_deliberate(error) or message(error).startswith(f"NotImplementedError: {BLANK}")
+    return isinstance(error, NotImplementedError) and stub
 
 
 def own_line(error: BaseException) -> list[str]:

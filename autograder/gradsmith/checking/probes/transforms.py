@@ -79,9 +79,8 @@ def _subsets(case: Case) -> list[tuple[int, ...]]:
 def _raised(bench: Bench, kind: str, under: str, error: BaseException) -> Finding:
     if tracebacks.is_blank(error):
         frame = tracebacks.own_frame(error)
-        return blank_finding(
-            f"{bench.subject.name}.{frame.tb_frame.f_code.co_name}" if frame else under
-        )
+        name = f"{bench.subject.name}.{frame.tb_frame.f_code.co_name}" if frame else under
+        return blank_finding(name, error)
     details = (tracebacks.message(error), *tracebacks.own_line(error))
     return Finding(kind, f"{bench.subject.name} raises an error under {under}.", details)
 

@@ -27,6 +27,18 @@ class InsertStarters(stock.NbGraderPreprocessor):  # type: ignore[misc]
         return nb, resources
 
 
+class TranslateStubs(stock.NbGraderPreprocessor):  # type: ignore[misc]
+    """nbgrader writes stubs in the kernel's language, which is wrong inside `%%cpp`."""
+
+    def preprocess(self, nb: NotebookNode, resources: dict[str, Any]) -> Step:
+        for cell in filter(notebooks.is_cpp, nb.cells):
+            cell.source = cell.source.replace("# YOUR CODE HERE", "// YOUR CODE HERE").replace(
+                "raise NotImplementedError()",
+                'C10_THROW_ERROR(NotImplementedError, "not attempted");',
+            )
+        return nb, resources
+
+
 class Stamp(stock.NbGraderPreprocessor):  # type: ignore[misc]
     def preprocess(self, nb: NotebookNode, resources: dict[str, Any]) -> Step:
         for cell in filter(notebooks.is_test, nb.cells):
@@ -42,6 +54,7 @@ GRADING_STEPS = (
     stock.IncludeHeaderFooter,
     stock.LockCells,
     stock.ClearSolutions,
+    TranslateStubs,
     InsertStarters,
     stock.ClearOutput,
     stock.CheckCellMetadata,

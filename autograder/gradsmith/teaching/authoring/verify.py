@@ -13,11 +13,13 @@ from gradsmith.teaching.authoring.author_cells import AuthorCell
 from gradsmith.teaching.authoring.leaks import leaks
 from gradsmith.teaching.authoring.master import Master, is_skipped
 from gradsmith.teaching.course import Course
+from gradsmith.teaching.grading import compiler
 from gradsmith.teaching.grading.marking import Verdict, run_tests
 from gradsmith.teaching.running.runner import Runner
 
 
 def verify(course: Course, master: Master, runner: Runner) -> list[str]:
+    compiler.prepare_for(master.template, master.name)
     return [
         *generated_files_are_current(course, master),
         *leaks(master, course.released),

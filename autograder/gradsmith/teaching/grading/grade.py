@@ -13,7 +13,7 @@ from gradsmith.teaching.authoring import master as masters
 from gradsmith.teaching.authoring import registry
 from gradsmith.teaching.authoring.master import Master
 from gradsmith.teaching.course import QUIET, Course
-from gradsmith.teaching.grading import records, submissions
+from gradsmith.teaching.grading import compiler, records, submissions
 from gradsmith.teaching.grading.marking import run_tests
 from gradsmith.teaching.grading.rebuild import rebuild
 from gradsmith.teaching.running.runner import Runner
@@ -48,6 +48,7 @@ def grade(course: Course, lesson: str) -> Iterator[Outcome]:
             f"{course.submitted.name}/STUDENT/{lesson}/."
         )
     registry.ensure_current(course, master)
+    compiler.prepare_for(master.template, lesson)
     with runner_for(course) as runner:
         for student in students:
             yield _grade_one(course, master, runner, student)

@@ -12,7 +12,7 @@ from gradsmith.teaching.authoring import master as masters
 from gradsmith.teaching.authoring import registry
 from gradsmith.teaching.authoring.release import Step
 from gradsmith.teaching.course import Course
-from gradsmith.teaching.grading import records, submissions
+from gradsmith.teaching.grading import compiler, records, submissions
 from gradsmith.teaching.grading.grade import runner_for
 from gradsmith.teaching.grading.marking import run_tests
 from gradsmith.teaching.grading.rebuild import rebuild
@@ -28,6 +28,7 @@ class Rebuild(NbGraderPreprocessor):  # type: ignore[misc]
         course = _course(self)
         master = masters.load(course, resources["nbgrader"]["assignment"])
         registry.ensure_current(course, master)
+        compiler.prepare_for(master.template, master.name)
         rebuilt, notes = rebuild(master, nb)
         for note in notes:
             self.log.warning("%s", note)

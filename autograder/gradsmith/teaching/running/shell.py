@@ -13,6 +13,7 @@ from traitlets.config import Config
 
 from gradsmith.checking.causes import tracebacks
 from gradsmith.checking.report import CannotJudge, GradientError
+from gradsmith.cpp.errors import CppError
 
 Output = dict[str, Any]
 
@@ -108,7 +109,7 @@ class RecordingShell(InteractiveShell):
 
 def _describe(error: BaseException) -> Output:
     """One line of the student's own, and no listing: neighbouring lines may be hidden tests."""
-    if isinstance(error, GradientError | CannotJudge):
+    if isinstance(error, GradientError | CannotJudge | CppError):
         value, lines = str(error), error._render_traceback_()
     else:
         lines = [tracebacks.message(error)[:_MAX_TEXT]]

@@ -1,0 +1,1 @@
+"""Compile, cache and load C++ that registers torch operators. Knows nothing of IPython."""
