@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from gradsmith.notebook.study.tracking import Tracker
+from gradsmith.notebook.study.results import HIDDEN_FOLDER
 
 #: Cell magics that mark an author-only cell. `gradsmith build` takes such cells out.
 AUTHOR_MAGICS = ("wrong_answer", "right_answer", "starter")
@@ -28,8 +28,12 @@ def load_ipython_extension(ipython: Any) -> None:
 
     ipython.events.register("pre_run_cell", note_identity)
     ipython.register_magic_function(cpp, "cell", "cpp")
-    if tracker := Tracker.for_lesson_in(Path.cwd()):
-        ipython.events.register("post_run_cell", tracker.after_cell)
+    # A master, a solution or a submission is no part of anyone's progress.
+    here = Path.cwd()
+    if (here.parent / HIDDEN_FOLDER).is_dir():
+        from gradsmith.notebook.study.tracking import Tracker  # Reading notebooks is a slow import.
+
+        ipython.events.register("post_run_cell", Tracker(here.parent, here.name).after_cell)
 
 
 def _author_only(line: str, cell: str) -> None:

@@ -36,12 +36,6 @@ class Tracker:
             for name, code in tests.items()
         }
 
-    @classmethod
-    def for_lesson_in(cls, folder: Path) -> "Tracker | None":
-        """None for a master, a solution or a submission, which are no part of anyone's progress."""
-        inside = (folder.parent / results.HIDDEN_FOLDER).is_dir()
-        return cls(folder.parent, folder.name) if inside else None
-
     def after_cell(self, outcome: Any) -> None:
         test = self._tests.get((outcome.info.raw_cell or "").strip()) if outcome else None
         if (

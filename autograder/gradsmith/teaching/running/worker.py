@@ -21,6 +21,7 @@ from gradsmith.teaching.running.shell import RecordingShell
 _WARM = (
     "gradsmith.lesson",
     "gradsmith.notebook.checks",
+    "gradsmith.notebook.extension",
     "gradsmith.notebook.graph.show",
     "numpy.random",
     "torch.fx.experimental.symbolic_shapes",
