@@ -98,6 +98,31 @@ def test_a_beginners_slip_is_explained(backward, words):
     assert words in str(diagnose(function(torch.add, backward), w, w))
 
 
+@pytest.mark.parametrize("order", [0, 1])
+def test_outputs_in_a_list_are_pointed_out(order):
+    subject = function(lambda x: [2 * x, 3 * x], lambda g, h, x: 2 * g + 3 * h)
+    report = diagnose(subject, w, reference=lambda x: (2 * x, 3 * x), order=order, own_node=True)
+    assert "return the outputs as a tuple" in str(report)
+
+
+def test_a_shuffled_gradient_is_not_blamed_on_a_sum():
+    subject = function(torch.mul, lambda g, x, w: (g * w, (g * x).sum_to_size(w.shape).flip(0)))
+    report = diagnose(subject, x, w, reference=torch.mul)
+    assert kinds(report) == ["wrong-formula"] and "in the wrong places" in str(report)
+
+
+def test_a_solver_with_a_float32_mask_does_not_round_to_float32():
+    def bisect(x):
+        low, width = torch.zeros_like(x), 16.0
+        for _ in range(32):
+            width /= 2
+            low = low + width * ((low + width) ** 2 < x).float()
+        return low
+
+    subject = function(bisect, lambda g, x: g / (2 * bisect(x)))
+    assert diagnose(subject, w.abs() + 1, reference=torch.sqrt, vary="dtypes").findings == ()
+
+
 def test_a_global_that_stands_in_for_a_saved_tensor_is_pointed_out():
     class Square(torch.autograd.Function):
         @staticmethod

@@ -39,13 +39,13 @@ class Jacobian:
         return {"yours": self.yours, "expected": self.expected, "difference": difference}
 
     def text(self) -> list[str]:
-        width = 9 * len(self.columns) + 3
-        panels = self.panels
-        lines = ["Jacobian: " + "".join(f"{title:>{width - 3}}   " for title in panels)]
-        for row in range(len(self.rows)):
-            cells = ("".join(f"{v + 0.0:9.3g}" for v in m[row]) + "   " for m in panels.values())
-            lines.append(" " * 10 + "".join(cells))
-        return [line.rstrip() for line in lines]
+        panels, width = self.panels, 9 * len(self.columns)
+        margin = max(len(label) for label in ("Jacobian:", *self.rows))
+        lines = ["Jacobian:".ljust(margin) + "".join(t.rjust(width + 3) for t in panels)]
+        for row, label in enumerate(self.rows):
+            cells = ("   " + "".join(f"{v + 0.0:9.3g}" for v in m[row]) for m in panels.values())
+            lines.append(label.ljust(margin) + "".join(cells))
+        return lines
 
 
 def _gap(yours: float, expected: float) -> float:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradsmith.checking.bench import Bench
 from gradsmith.checking.case import Case, flatten, is_continuous
-from gradsmith.checking.numbers import DOUBLE, Dice, coarsest
+from gradsmith.checking.numbers import DOUBLE, Dice, as_real, coarsest
 from gradsmith.checking.options import AnyFunction
 from gradsmith.checking.run import Crash
 from gradsmith.checking.watching import watch_backward, watch_forward
@@ -56,11 +56,17 @@ def _misses_small_changes(bench: Bench, function: AnyFunction, case: Case) -> bo
     return False
 
 
+def _is_round(tensor: Tensor) -> bool:
+    """Whether it holds only numbers such as 0, 1 and 0.5, as a mask does, which lose nothing."""
+    return torch.equal(tensor * 256, (tensor * 256).round())
+
+
 def _shows_float32(bench: Bench, function: AnyFunction, case: Case) -> bool:
     seen: list[bool] = []
 
     def observe(function: Any, arguments: Any, result: Any) -> None:
-        seen.append(coarsest(flatten(result)) is not DOUBLE)
+        lower = (t.detach() for t in flatten(result) if coarsest([t]) is not DOUBLE)
+        seen.extend(t.layout == torch.strided and not _is_round(as_real(t)) for t in lower)
 
     run = watch_forward(function, case, bench.options.seed, observe)
     results = [out.detach().clone() for out in run.outputs if is_continuous(out)]
@@ -69,5 +75,5 @@ def _shows_float32(bench: Bench, function: AnyFunction, case: Case) -> bool:
         ones = [torch.ones_like(out) if is_continuous(out) else None for out in run.outputs]
         results += bench.run(case, function).backward(ones).values()
     # NumPy and C++ are not watched, but leave results with only float32's digits.
-    real = [r for r in results if not r.is_complex() and not torch.equal(r, r.half().to(r.dtype))]
+    real = [r for r in results if not r.is_complex() and not _is_round(r)]
     return any(seen) or any(torch.equal(r, r.float().to(r.dtype)) for r in real)

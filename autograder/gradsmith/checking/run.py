@@ -83,9 +83,11 @@ class Run:
             before_call(self.fed)
         seed_everything(seed, case.device)
         try:
-            self.outputs = flatten(function(*case.arguments(self.fed)))
+            result = function(*case.arguments(self.fed))
         except (Exception, SystemExit) as error:
             raise Crash("forward", error) from None
+        self.outputs = flatten(result)
+        self.in_a_list = isinstance(result, list | dict)
 
     def tracked(self, position: int) -> bool:
         output = self.outputs[position]

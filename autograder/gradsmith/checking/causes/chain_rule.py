@@ -12,6 +12,7 @@ from gradsmith.checking.causes.wording import (
     number,
     output_name,
     setting,
+    why_untracked,
     worst,
 )
 from gradsmith.checking.isolation import seed_everything
@@ -164,7 +165,7 @@ def missing_gradient(bench: Bench, seen: WrongGradient) -> Finding | None:
             "missing-gradient",
             f"The result of {bench.subject.name} is cut off from the graph.",
             (setting(case), f"It depends on {name}, yet it does not require grad."),
-            "look for detach, no_grad, NumPy or mark_non_differentiable on its way.",
+            why_untracked(run),
         )
     if i not in seen.absent:
         # Zeros may be one branch of a formula. They are a missing gradient only if they persist.

@@ -8,6 +8,7 @@ import torch
 from gradsmith.checking.bench import Bench
 from gradsmith.checking.case import Case
 from gradsmith.checking.causes.jacobians import jacobian, to_show
+from gradsmith.checking.causes.sums import is_shuffled
 from gradsmith.checking.causes.wording import arguments, evidence, setting
 from gradsmith.checking.mismatch import Unusable, WrongGradient
 from gradsmith.checking.numbers import peak
@@ -83,7 +84,9 @@ def _smaller(bench: Bench, case: Case) -> Iterator[Case]:
 
 
 def _pattern(bench: Bench, seen: WrongGradient) -> str:
-    """A regularity in the Jacobian, if there is one."""
+    """A regularity in the error, if there is one."""
+    if is_shuffled(bench, seen):
+        return "Your gradient holds the right numbers, in the wrong places."
     matrices = jacobian(bench, seen, limit=32)
     if matrices is None:
         return ""

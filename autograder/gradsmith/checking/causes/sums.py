@@ -111,11 +111,19 @@ def _reductions(each: Tensor) -> Iterator[tuple[str, Tensor]]:
             yield f"a single slice along {over}", each[first]
 
 
+def is_shuffled(bench: Bench, seen: WrongGradient) -> bool:
+    """Whether the right numbers are all there, in other places."""
+    mine, right = (g[seen.position].flatten() for g in (seen.actual, seen.expected))
+    return not mine.is_complex() and bench.same(mine.sort().values, right.sort().values)
+
+
 def wrong_grouping(bench: Bench, seen: WrongGradient) -> Finding | None:
     """Every contribution is there, since the totals agree, but in the wrong entries."""
     case, i = seen.case, seen.position
     outputs = sum(grad.numel() for grad in seen.upstream if grad is not None)
     if case.indices() or len(case.tensors()) < 2 or case.items[i].numel() >= outputs:
+        return None
+    if is_shuffled(bench, seen):
         return None
     again = bench.judge(case)
     for trial in (seen, again):

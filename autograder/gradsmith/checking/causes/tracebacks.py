@@ -31,7 +31,11 @@ _HINTS = {
     r"Legacy autograd function": "Use the class itself, as Name.apply(x), and not an instance.",
     r"'tuple' object is not callable": "ctx.saved_tensors is an attribute: leave out the ().",
     r"Boolean value of Tensor with more than one": (
-        "Python's if, and, or, min and max need a single value. torch.where chooses entry by entry."
+        "Python's if, and, or, min and max need a single value. "
+        "torch.where chooses entry by entry, and `is not None` asks whether a tensor was given."
+    ),
+    r"must match the size of tensor": (
+        "Shapes broadcast from the right. A sum removes its axis, unless you say keepdim=True."
     ),
     r"Subtraction, the `-` operator, with (a|two) bool": (
         "A comparison gives True and False. Turn it round with ~, or convert it to numbers."

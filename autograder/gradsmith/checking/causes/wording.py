@@ -10,6 +10,7 @@ from gradsmith.checking.bench import Bench
 from gradsmith.checking.case import Case
 from gradsmith.checking.mismatch import Unusable, WrongGradient
 from gradsmith.checking.numbers import as_real
+from gradsmith.checking.run import Run
 
 Index = tuple[int, ...]
 
@@ -52,6 +53,13 @@ def output_name(position: int, count: int) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+def why_untracked(run: Run) -> str:
+    """The next step when no output requires grad."""
+    if run.in_a_list:
+        return "return the outputs as a tuple. A Function tracks no tensor inside a list or a dict."
+    return "look for detach, no_grad, NumPy or mark_non_differentiable on its way."
 
 
 def setting(case: Case) -> str:

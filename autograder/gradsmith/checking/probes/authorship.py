@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.autograd.graph import Node
 
+from gradsmith.checking.causes.wording import why_untracked
 from gradsmith.checking.report import Finding
 from gradsmith.checking.run import Run, is_custom
 from gradsmith.checking.study import Study
@@ -34,8 +35,11 @@ def has_its_own_node(study: Study) -> Iterator[Finding]:
 
     run = Run(study.bench.subject.call, study.base, study.bench.options.seed, before_call=note)
     stack = [(out.grad_fn, False) for k, out in enumerate(run.outputs) if run.tracked(k)]
-    problem = "" if stack else "Its result is not part of any graph."
-    seen = set()
+    if not stack:
+        summary = f"The result of {study.bench.subject.name} does not come from an autograd node."
+        details = ("It does not require grad, so no backward would ever run.",)
+        yield Finding("no-function", summary, details, why_untracked(run))
+    problem, seen = "", set()
     while stack and not problem:
         node, passed = step = stack.pop()
         if step in seen or type(node).__name__ == "AccumulateGrad":
