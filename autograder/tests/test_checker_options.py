@@ -142,6 +142,7 @@ HOARD = []
         (lambda ctx, x: setattr(ctx, "shape", x.shape), 0),
         (lambda ctx, x: setattr(ctx, "copy", {"x": [x.clone()]}), 96),
         (lambda ctx, x: setattr(ctx, "views", (x[0], x[1], x.detach().numpy())), 96),
+        (lambda ctx, x: setattr(ctx, "numbers", x.tolist()), 96),
         (lambda ctx, x: setattr(ctx, "array", np.zeros(5)), 40),
         (lambda ctx, x: setattr(ctx, "closure", lambda kept=x + 1: kept), 96),
         (lambda ctx, x: HOARD.append(x.float()), 48),

@@ -101,7 +101,7 @@ def kept_for_backward(
     run = Run(watched, case, seed, before_call=note_inputs)
     ledger.note(run.outputs, "the output")
     nodes = list(walk(out.grad_fn for out in _dense(run.outputs)))
-    arrays = _private_arrays(nodes, ledger)
+    arrays = _private_arrays(nodes, ledger) + _python_data(nodes)
     del run
     if sum(block.nbytes for block in ledger.blocks() + arrays) > expected:
         gc.collect()  # Slow, so only when garbage could change the verdict.
@@ -124,6 +124,24 @@ def saved_bytes(function: Any, *inputs: Any) -> int:
 
 def _unpack(tensor: Tensor) -> Tensor:
     return tensor
+
+
+def _python_data(nodes: list[Node]) -> list[Block]:
+    """Tensors' worth of plain numbers on ctx. A few numbers, and any shape, cost nothing."""
+
+    def numbers(value: Any, depth: int = 0) -> list[Any]:
+        if isinstance(value, list | tuple) and not isinstance(value, torch.Size) and depth < 8:
+            return [number for member in value for number in numbers(member, depth + 1)]
+        return [value] if isinstance(value, int | float) else []
+
+    blocks = []
+    for name, value in (item for node in nodes for item in getattr(node, "__dict__", {}).items()):
+        found = numbers(value)
+        if isinstance(value, bytes | bytearray):
+            blocks.append(Block(f"ctx.{name}", len(value)))
+        elif len(found) > (32 if all(type(number) is int for number in found) else 8):
+            blocks.append(Block(f"ctx.{name}, {len(found)} Python numbers", 8 * len(found)))
+    return blocks
 
 
 def _private_arrays(nodes: list[Node], ledger: _Ledger) -> list[Block]:

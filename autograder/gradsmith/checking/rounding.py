@@ -57,8 +57,8 @@ def _misses_small_changes(bench: Bench, function: AnyFunction, case: Case) -> bo
 
 
 def _is_round(tensor: Tensor) -> bool:
-    """Whether it holds only numbers such as 0, 1 and 0.5, as a mask does, which lose nothing."""
-    return torch.equal(tensor * 256, (tensor * 256).round())
+    """Whether it holds only numbers such as 0, 1 and 0.375, as a mask does, which lose nothing."""
+    return torch.equal(tensor, tensor.bfloat16().to(tensor.dtype))
 
 
 def _shows_float32(bench: Bench, function: AnyFunction, case: Case) -> bool:

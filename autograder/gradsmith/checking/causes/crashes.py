@@ -125,6 +125,8 @@ def wrong_gradient_shape(bench: Bench, seen: Raised) -> Finding | None:
     ):
         kind = "wrong-reduction"
         cause = f"Sum over the axes along which {name} was broadcast, and over no others."
+        if math.prod(got) < math.prod(wanted):
+            cause += " Along those it keeps, even equal entries are spelled out, as by expand."
     return Finding(
         kind,
         f"{bench.subject.backward} returns a gradient of the wrong shape for {name}.",

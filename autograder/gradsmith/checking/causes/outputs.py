@@ -46,6 +46,13 @@ def wrong_forward(bench: Bench, seen: WrongOutput) -> Finding:
             details,
             "look for an intermediate that overflows, or that divides by zero.",
         )
+    if bench.random:
+        return Finding(
+            "wrong-forward",
+            f"{who} does not give the right distribution of values.",
+            ("You may draw in your own way, but over many draws your results are not alike.",),
+            "check each probability and each scale, and that every entry has a draw of its own.",
+        )
     step = "work that entry out by hand, and compare it with your code."
     return Finding("wrong-forward", f"{who} computes the wrong value.", details, step)
 

@@ -107,8 +107,8 @@ def hint(error: BaseException) -> str:
     if frame is not None and frame.tb_frame.f_code.co_name == "backward":
         if isinstance(error, NameError):
             return "backward cannot see forward's variables. Pass what it needs through ctx."
-        if re.search(r"to unpack \(expected \d+, got 0\)|tuple index out of range", text):
-            return "ctx.saved_tensors holds only what forward gave to ctx.save_for_backward."
+        if re.search(r"not enough values to unpack|tuple index out of range", text):
+            return "ctx.saved_tensors holds what forward gave to its last save_for_backward call."
         if re.search(_SAVED_TENSORS_ERRORS, text):
             return (
                 "ctx.saved_tensors is a tuple of what forward saved, even if that is one tensor. "

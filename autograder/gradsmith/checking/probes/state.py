@@ -200,6 +200,8 @@ def saves_tensors_properly(study: Study) -> Iterator[Finding]:
         attribute = next((a for a, kept in contents if _shares_memory(kept, tensor)), None)
         if attribute or _goes_stale(bench, study.base, name):
             where = f"in ctx.{attribute}" if attribute else "without save_for_backward"
+            itself = any(kept is tensor for _, kept in contents)
+            in_cycle = itself and tensor.grad_fn is not None and is_custom(tensor.grad_fn)
             cycle = "It also makes a reference cycle, which keeps the graph's memory alive."
             yield Finding(
                 "tensor-on-ctx",
@@ -207,7 +209,7 @@ def saves_tensors_properly(study: Study) -> Iterator[Finding]:
                 (
                     "If that tensor is later changed in place, backward uses the new values, and "
                     "nothing warns you.",
-                    cycle if tensor.grad_fn and is_custom(tensor.grad_fn) else "",
+                    cycle if in_cycle else "",
                 ),
                 "keep inputs and outputs with ctx.save_for_backward.",
             )
