@@ -39,11 +39,11 @@ class Jacobian:
         return {"yours": self.yours, "expected": self.expected, "difference": difference}
 
     def text(self) -> list[str]:
-        panels, width = self.panels, 9 * len(self.columns)
+        panels, width = self.panels, 10 * len(self.columns)
         margin = max(len(label) for label in ("Jacobian:", *self.rows))
         lines = ["Jacobian:".ljust(margin) + "".join(t.rjust(width + 3) for t in panels)]
         for row, label in enumerate(self.rows):
-            cells = ("   " + "".join(f"{v + 0.0:9.3g}" for v in m[row]) for m in panels.values())
+            cells = ("   " + "".join(f"{v + 0.0:10.3g}" for v in m[row]) for m in panels.values())
             lines.append(label.ljust(margin) + "".join(cells))
         return lines
 
