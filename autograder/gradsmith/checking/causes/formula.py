@@ -95,7 +95,8 @@ def _pattern(bench: Bench, seen: WrongGradient) -> str:
         return "The function is flat here. A deliberate slope has to be stated with surrogate=."
     if yours.shape[0] != yours.shape[1] or len(yours) < 2:
         return ""
-    if bench.same(yours, torch.diag(expected.diagonal())):
+    mixes = bool(((expected != 0).sum(1) > 1).any())
+    if mixes and bench.same(yours, torch.diag(expected.diagonal())):
         return "Only the Jacobian's diagonal is there, but each output depends on several inputs."
     if bench.same(yours, expected.T):
         return (

@@ -152,7 +152,7 @@ def _missing_transpose(bench: Bench, seen: WrongGradient) -> Finding | None:
                 "missing-transpose",
                 f"{bench.subject.backward} has a missing or stray transpose for {case.names[i]}.",
                 (setting(case), evidence(bench, seen), words),
-                "write the operation with indices, and sum over the output's index, not the input's.",
+                "write the operation with indices, and sum over the index of the output.",
                 jacobian=to_show(bench, seen),
             )
     return None

@@ -33,7 +33,7 @@ def overwritten_overlaps(bench: Bench, seen: WrongGradient) -> Finding | None:
 def _overwritten(bench: Bench, seen: WrongGradient, when: str) -> Finding:
     return Finding(
         "overwritten-duplicates",
-        f"{bench.subject.backward} loses gradient when {when}.",
+        f"{bench.subject.backward} goes wrong when {when}.",
         (
             setting(seen.case),
             evidence(bench, seen),

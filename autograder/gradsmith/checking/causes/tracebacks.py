@@ -107,6 +107,9 @@ def hint(error: BaseException) -> str:
     if frame is not None and frame.tb_frame.f_code.co_name == "backward":
         if isinstance(error, NameError):
             return "backward cannot see forward's variables. Pass what it needs through ctx."
+        short = re.search(r"values to unpack|tuple index out of range", text)
+        if short and "needs_input_grad" in own_line(error)[-1]:
+            return "ctx.needs_input_grad has no entry for an argument that the caller left out."
         if re.search(r"not enough values to unpack|tuple index out of range", text):
             return "ctx.saved_tensors holds what forward gave to its last save_for_backward call."
         if re.search(_SAVED_TENSORS_ERRORS, text):
