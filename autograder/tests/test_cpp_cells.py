@@ -73,7 +73,7 @@ def test_an_edit_replaces_the_operator_and_an_unchanged_cell_is_not_compiled(ses
     wrong = scale("return {grads[0], torch::Tensor()};")
     said = session(wrong, CHECK, scale(), CHECK, scale(), CHECK, failing=[1])
     assert "off by a constant factor for x" in said[1] and "Here c is 3" in said[1]
-    assert "Unchanged, so not compiled again. Registered torch.ops.demo.scale." in said[4]
+    assert "Loaded from the cache. Registered torch.ops.demo.scale." in said[4]
 
 
 def test_every_way_to_reach_an_operator_finds_the_new_code_and_other_cells_survive(session):

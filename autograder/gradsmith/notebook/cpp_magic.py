@@ -40,11 +40,7 @@ def run_cell(line: str, text: str, identity: str | None) -> None:
     except registry.NotAttempted as blank:
         host.show(cards.card(cards.GREY, escape(str(blank))), str(blank))
         return
-    how = (
-        f"Compiled in {time.monotonic() - started:.1f} s"
-        if compiled
-        else "Unchanged, so not compiled again"
-    )
+    how = f"Compiled in {time.monotonic() - started:.1f} s" if compiled else "Loaded from the cache"
     lines = [
         f"{how}. "
         + (

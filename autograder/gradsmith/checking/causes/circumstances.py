@@ -100,7 +100,7 @@ def dtype_finding(bench: Bench, seen: Mismatch, contrasting: str) -> Finding:
         "hard-coded-dtype",
         f"{culprit(bench, seen)} fails for {dtype} inputs.",
         (*observation(seen), contrasting),
-        "make new tensors and arrays in the dtype of the input.",
+        "look for a step that assumes one dtype, or that cannot take this one.",
     )
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 import torch
 
 from gradsmith.checking.bench import Bench
+from gradsmith.checking.case import Case
 from gradsmith.checking.causes import tracebacks
 from gradsmith.checking.causes.circumstances import culprit, observation, swapped_gradients
 from gradsmith.checking.causes.structure import missing_transpose
@@ -104,6 +105,16 @@ def gradient_for_a_constant(bench: Bench, seen: Raised) -> Finding | None:
     )
 
 
+def _is_broadcast(shape: tuple[int, ...], case: Case) -> bool:
+    """Whether another argument has a bigger shape that this one can stretch to."""
+    return any(
+        other.numel() > math.prod(shape)
+        and other.dim() >= len(shape)
+        and all(n in (1, m) for n, m in zip(shape[::-1], other.shape[::-1], strict=False))
+        for other in case.tensors().values()
+    )
+
+
 def wrong_gradient_shape(bench: Bench, seen: Raised) -> Finding | None:
     pattern = r"at index (\d+) - got \[(.*?)\] but expected shape compatible with \[(.*?)\]"
     found = _engine_says(seen, pattern)
@@ -120,9 +131,7 @@ def wrong_gradient_shape(bench: Bench, seen: Raised) -> Finding | None:
     kind, cause = "wrong-formula", "A gradient has one entry for each entry of its input."
     if len(got) > 1 and (*got[:-2], got[-1], got[-2]) == wanted:
         kind, cause = "missing-transpose", "Your gradient has the shape of its transpose."
-    elif len(tensors) > 1 and (
-        len(got) < len(wanted) or math.prod(wanted) < max(t.numel() for t in tensors.values())
-    ):
+    elif (len(tensors) > 1 and len(got) != len(wanted)) or _is_broadcast(wanted, seen.case):
         kind = "wrong-reduction"
         cause = f"Sum over the axes along which {name} was broadcast, and over no others."
         if math.prod(got) < math.prod(wanted):
@@ -150,7 +159,7 @@ def unhandled_none_grad(bench: Bench, seen: Raised) -> Finding | None:
             *observation(seen),
             "After set_materialize_grads(False), an unused output's gradient arrives as None.",
         ),
-        "test each grad_output for None before you use it.",
+        "test for None before you use a grad_output, or a sum that may still be None.",
     )
 
 
@@ -176,5 +185,7 @@ def exception(bench: Bench, seen: Raised) -> Finding:
         "exception",
         f"{culprit(bench, seen)} raised an error.",
         (setting(seen.case), *observation(seen), tracebacks.hint(error)),
-        "read the error beside that line." if tracebacks.own_frame(error) else "",
+        "read the error beside that line."
+        if tracebacks.own_frame(error)
+        else "look at the lines that start with def, and at what they return.",
     )

@@ -39,12 +39,14 @@ def wrong_forward(bench: Bench, seen: WrongOutput) -> Finding:
         *observation(seen),
         f"There, {' and '.join(inputs)}." if inputs else "",
     )
-    if case.note and not as_real(actual)[seen.wrong].isfinite().any():
+    overflow = "look for an intermediate that overflows, or that divides by zero."
+    finite = bool(as_real(actual)[seen.wrong].isfinite().any())
+    if case.note and not finite:
         return Finding(
             "non-finite-output",
             f"{who} returns NaN or infinity where the right value is finite.",
             details,
-            "look for an intermediate that overflows, or that divides by zero.",
+            overflow,
         )
     if bench.random:
         return Finding(
@@ -53,7 +55,7 @@ def wrong_forward(bench: Bench, seen: WrongOutput) -> Finding:
             ("You may draw in your own way, but over many draws your results are not alike.",),
             "check each probability and each scale, and that every entry has a draw of its own.",
         )
-    step = "work that entry out by hand, and compare it with your code."
+    step = "work that entry out by hand, and compare it with your code." if finite else overflow
     return Finding("wrong-forward", f"{who} computes the wrong value.", details, step)
 
 

@@ -89,7 +89,7 @@ def evidence(bench: Bench, seen: WrongGradient) -> str:
     with suppress(Unusable):
         simple = bench.judge(seen.case, ones)
         if isinstance(simple, WrongGradient) and i in simple.wrong:
-            seen, lead = simple, "With grad_output = 1"
+            seen, lead = simple, "With grad_output = 1 throughout"
     at = worst(seen.wrong[i], seen.actual[i], seen.expected[i])
     right, mine = contrast(seen.expected[i][at], seen.actual[i][at])
     where = f"{entry(seen.case.names[i], at)} = {number(seen.case.items[i][at])}"

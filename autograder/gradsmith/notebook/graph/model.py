@@ -1,5 +1,6 @@
 """Read an autograd graph into plain data, and record a backward pass through it."""
 
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -15,6 +16,7 @@ from gradsmith.checking.run import is_custom, walk
 
 MAX_NODES = 600
 _SHORT = 4
+_NAMESPACE = re.compile(r"(\w+|\(anonymous namespace\))::")
 
 
 @dataclass
@@ -135,9 +137,7 @@ class _Reader:
     def _vertex(self, node: Any) -> Vertex:
         if type(node).__name__ == "AccumulateGrad":
             return Vertex(self._names.get(id(node.variable), "leaf"), "leaf")
-        vertex = Vertex(
-            node.name().rpartition("::")[2].rstrip(">"), "custom" if is_custom(node) else "builtin"
-        )
+        vertex = Vertex(_NAMESPACE.sub("", node.name()), "custom" if is_custom(node) else "builtin")
         for verb, kept in _saved(node) if self._saved else ():
             if isinstance(kept, Tensor) and kept.layout == torch.strided:
                 address, size = kept.untyped_storage().data_ptr(), kept.untyped_storage().nbytes()
