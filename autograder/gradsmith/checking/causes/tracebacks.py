@@ -83,7 +83,7 @@ def own_line(error: BaseException) -> list[str]:
         return []
     code, line = frame.tb_frame.f_code, frame.tb_lineno
     in_cell = not os.path.isfile(code.co_filename) or "ipykernel" in code.co_filename
-    place = f"line {line} of the cell" if in_cell else f"{Path(code.co_filename).name}:{line}"
+    place = f"line {line} of its cell" if in_cell else f"{Path(code.co_filename).name}:{line}"
     inside = "" if code.co_name.startswith("<") else f", in {code.co_name}"
     source = linecache.getline(code.co_filename, line).strip()
     return [f"At {place}{inside}:", f"  {source}"] if source else [f"At {place}{inside}."]
