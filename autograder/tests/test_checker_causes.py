@@ -123,6 +123,12 @@ def test_a_solver_with_a_float32_mask_does_not_round_to_float32():
     assert diagnose(subject, w.abs() + 1, reference=torch.sqrt, vary="dtypes").findings == ()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_forward_that_fails_in_the_other_dtype_is_found(dtype):
+    subject = function(lambda x: x @ torch.eye(x.shape[-1], dtype=dtype), lambda g, x: g)
+    assert kinds(diagnose(subject, x.to(dtype), reference=torch.clone)) == ["hard-coded-dtype"]
+
+
 def test_a_global_that_stands_in_for_a_saved_tensor_is_pointed_out():
     class Square(torch.autograd.Function):
         @staticmethod

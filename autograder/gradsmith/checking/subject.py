@@ -19,6 +19,11 @@ class Subject:
     parameters: tuple[str, ...]
 
     @property
+    def nothing(self) -> str:
+        """What its backward returns for an argument that has no gradient."""
+        return "torch::Tensor()" if isinstance(self.call, torch._ops.OpOverloadPacket) else "None"
+
+    @property
     def forward(self) -> str:
         return f"{self.name}.forward" if self.is_class else self.name
 
@@ -49,7 +54,8 @@ def describe(function: Any, reference: AnyFunction | None) -> Subject:
 
 def _parameters(function: Any) -> tuple[str, ...]:
     if isinstance(function, torch._ops.OpOverloadPacket) and "default" in function.overloads():
-        return tuple(argument.name for argument in function.default._schema.arguments)
+        names = tuple(argument.name for argument in function.default._schema.arguments)
+        return () if "_0" in names else names  # A schema that torch inferred only numbers them.
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

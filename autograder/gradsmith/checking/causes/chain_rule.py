@@ -167,6 +167,13 @@ def missing_gradient(bench: Bench, seen: WrongGradient) -> Finding | None:
             (setting(case), f"It depends on {name}, yet it does not require grad."),
             why_untracked(run),
         )
+    if any(node.name().endswith("WarnNotImplemented") for node in run.nodes()):
+        return Finding(
+            "missing-gradient",
+            f"{bench.subject.name} has no autograd kernel, so {name} gets no gradient.",
+            ("The dispatcher used its fallback, whose node only warns.",),
+            "register a Function under the Autograd key.",
+        )
     if i not in seen.absent:
         # Zeros may be one branch of a formula. They are a missing gradient only if they persist.
         far = case.mapped(lambda x: bench.dice.signed(x, 0.1, 2.5))

@@ -61,7 +61,8 @@ def wrong_gradient_count(bench: Bench, seen: Raised) -> Finding | None:
         (
             f"forward takes {plural(expected, 'argument')}{names}, and each needs its own place "
             "in what backward returns.",
-            slip or "An argument that has no gradient, such as a Python number, gets None.",
+            slip
+            or f"An argument with no gradient, like a number, gets {bench.subject.nothing}.",
         ),
         "compare backward's return line with forward's arguments.",
     )
@@ -100,7 +101,7 @@ def gradient_for_a_constant(bench: Bench, seen: Raised) -> Finding | None:
     return swapped_gradients(bench, seen) or Finding(
         "wrong-gradient-count",
         f"{bench.subject.backward} returns a gradient for {name}, which is not a tensor.",
-        ("Autograd tracks tensors only, and accepts nothing but None for other arguments.",),
+        (f"Autograd tracks tensors only. Other arguments get {bench.subject.nothing}.",),
         "compare backward's return line with forward's arguments.",
     )
 

@@ -37,6 +37,9 @@ _HINTS = {
     r"must match the size of tensor": (
         "Shapes broadcast from the right. A sum removes its axis, unless you say keepdim=True."
     ),
+    r"INTERNAL ASSERT FAILED at .*ivalue": (
+        "That is saved_data read under a key that was never stored, or as the wrong type."
+    ),
     r"Subtraction, the `-` operator, with (a|two) bool": (
         "A comparison gives True and False. Turn it round with ~, or convert it to numbers."
     ),

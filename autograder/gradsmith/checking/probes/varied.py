@@ -207,22 +207,24 @@ def keeps_float64_precision(study: Study) -> Iterator[Finding]:
 
 def follows_the_input_dtype(study: Study) -> Iterator[Finding]:
     bench, base = study.bench, study.base
+    yield from _wrong_output_dtype(bench, base)
     in_double = coarsest(base.items) is DOUBLE
     if bench.reference is None and not in_double:
         return
     dtype = torch.float32 if in_double else torch.float64
-    with suppress(Unusable, Crash):
-        yield from _wrong_output_dtype(bench, base)
-    with suppress(Unusable, Crash, TypeError):  # TypeError: the device has no float64.
+    try:
         other = base.cast(dtype, f"{dtype} inputs")
+    except TypeError:  # The device has no float64.
+        return
+    bench.admit(other)
+    judge = in_low_precision(bench, other) if in_double else bench
+    # Without a reference, an error may only mean that a module's weights have the other dtype.
+    seen = compare(judge, other, may_refuse=bench.reference is None)
+    if seen is None:
         yield from _wrong_output_dtype(bench, other)
-        judge = in_low_precision(bench, other) if in_double else bench
-        if bench.reference is not None:
-            bench.admit(other)
-        seen = compare(judge, other, may_refuse=bench.reference is None)
-        if seen and not (bench.random and isinstance(seen, WrongGradient)):
-            works_in = base.items[base.wrt[0]].dtype
-            yield dtype_finding(bench, seen, f"The same values pass in {works_in}.")
+    elif not (bench.random and isinstance(seen, WrongGradient)):
+        works_in = base.items[base.wrt[0]].dtype
+        yield dtype_finding(bench, seen, f"The same values pass in {works_in}.")
 
 
 def _wrong_output_dtype(bench: Bench, case: Case) -> Iterator[Finding]:
