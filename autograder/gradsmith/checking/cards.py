@@ -5,6 +5,7 @@ same in light and dark themes. All text is escaped here.
 """
 
 import math
+import re
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -46,18 +47,22 @@ def report_card(report: "Report") -> str:
     return card(colour, "".join(parts))
 
 
+def _prose(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+
+
 def _body(finding: "Finding") -> str:
     # An indented detail is a line of code or a value.
     lines = [
         f'<div style="margin-left:1.2em"><code>{escape(line.strip())}</code></div>'
         if line.startswith(" ")
-        else f"<div>{escape(line)}</div>"
+        else f"<div>{_prose(line)}</div>"
         for line in finding.details
     ]
     if finding.jacobian:
         lines.append(_jacobian(finding.jacobian))
     if finding.next_step:
-        lines.append(f"<div><b>Next:</b> {escape(finding.next_step)}</div>")
+        lines.append(f"<div><b>Next:</b> {_prose(finding.next_step)}</div>")
     return "".join(lines)
 
 

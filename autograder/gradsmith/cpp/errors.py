@@ -19,6 +19,11 @@ _HINTS = {
     r"undeclared identifier|was not declared|unknown type name|does not name a type": (
         "Declare each name before its use, and give its namespace: `auto y = torch::zeros(3);`."
     ),
+    r"operand.*IValue": "Read saved_data with .toDouble(), .toInt() or .toBool().",
+    r"operand.*TensorAccessor": "An accessor takes one index at a time: in[row][t].",
+    r"no viable overloaded '='|const-qualified|discards qualifiers": (
+        "A const name cannot be assigned to. Give the new value a new name."
+    ),
     r"is a pointer|pointer type": "That is a pointer, so write -> in place of the dot.",
     r"must be called|non-static member function": "That is a method here, so call it with ().",
     r"no matching (member )?function|no matching constructor|too (few|many) arguments": (

@@ -201,7 +201,7 @@ def keeps_float64_precision(study: Study) -> Iterator[Finding]:
             "hard-coded-dtype",
             f"{study.bench.subject.name} rounds float64 data to float32.",
             ("A change of one part in 10^11 is lost, so only about 7 digits are right.",),
-            "look for float(), float32, or a new tensor or array in the default dtype.",
+            "look for a float or a float32, or a new tensor or array in the default dtype.",
         )
 
 
