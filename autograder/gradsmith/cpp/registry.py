@@ -215,7 +215,9 @@ def _registration_error(text: str) -> CppError:
     hint = ""
     if re.search("multiple times|Only a single TORCH_LIBRARY", text):
         hint = "A name can be registered once. Remove the duplicate, or choose another name."
-    elif re.search("schema|signature", text):
+    elif "default value" in text:
+        hint = "A schema spells its defaults as Python does: True, False, None, 'text'."
+    elif re.search("schema|signature|unexpected type", text):
         hint = (
             "Schema and C++ must agree: float is double, int is int64_t, Tensor? is std::optional."
         )

@@ -35,7 +35,7 @@ def crash_report(name: str, death: containment.Died) -> Report:
         "crash",
         f"{name} did not survive its check.",
         (f"It {death}.", "It ran in a separate process, so your notebook is unharmed."),
-        "check each loop's bounds, each index and pointer, and that every path returns a value.",
+        "look at loop bounds, indices, pointers, an empty optional, or a call that never returns.",
     )
     return Report(name, (finding,))
 

@@ -61,8 +61,7 @@ def wrong_gradient_count(bench: Bench, seen: Raised) -> Finding | None:
         (
             f"forward takes {plural(expected, 'argument')}{names}, and each needs its own place "
             "in what backward returns.",
-            slip
-            or f"An argument with no gradient, like a number, gets {bench.subject.nothing}.",
+            slip or f"An argument with no gradient, like a number, gets {bench.subject.nothing}.",
         ),
         "compare backward's return line with forward's arguments.",
     )
@@ -188,5 +187,5 @@ def exception(bench: Bench, seen: Raised) -> Finding:
         (setting(seen.case), *observation(seen), tracebacks.hint(error)),
         "read the error beside that line."
         if tracebacks.own_frame(error)
-        else "look at the lines that start with def, and at what they return.",
+        else "look at what forward and backward take, read and return.",
     )
