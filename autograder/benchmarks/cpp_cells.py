@@ -68,7 +68,7 @@ def main() -> None:
         os.environ[toolchain.CHOICE], start = compiler.path, time.perf_counter()
         building.prepare(lambda _: None)
         once = time.perf_counter() - start
-        edits = [next(EDITS) for _ in range(5)]
+        edits = [next(EDITS) for _ in range(7)]
         ours = statistics.median(seconds(by_cell, edit) for edit in edits)
         print(
             f"{compiler.path}: {ours:.2f} s an edit, {peer / ours:.1f} times faster; "

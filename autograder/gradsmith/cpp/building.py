@@ -69,6 +69,7 @@ def build(source: Source, progress: Progress, *, may_prepare: bool = True) -> tu
                     binary = _with_torchs_builder(source, key, Path(work), progress)
         except Unfit as reason:
             _unfit[route.path] = str(reason)
+            progress(str(reason))
             continue
         cache.store(key, binary)
         return binary, True
@@ -84,6 +85,7 @@ def prepare(progress: Progress, *, optimise: bool = False) -> None:
             break
         except Unfit as reason:
             _unfit[compiler.path] = str(reason)
+            progress(str(reason))
     try:
         build(Source("#include <torch/library.h>", optimise), progress)
     except NoCompiler:

@@ -53,7 +53,8 @@ def fetch(key: str) -> Binary | None:
 def store(key: str, binary: Binary) -> None:
     about = {"sha256": hashlib.sha256(binary.code).hexdigest(), "warnings": binary.warnings}
     with suppress(OSError):  # A full or read-only cache costs time, and nothing else.
-        write_atomically(folder("cells") / key, json.dumps(about).encode() + b"\n" + binary.code)
+        entry = json.dumps(about).encode() + b"\n" + binary.code
+        write_atomically(folder("cells") / key, entry, durable=False)
         prune()
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import sysconfig
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 
@@ -91,16 +91,22 @@ class Compiler:
         return ["--no-default-config", f"--gcc-install-dir={home}", "--sysroot=/"]
 
 
+@cache
+def _compiler(path: str) -> Compiler:
+    """One object for each path, which remembers what it took a process to find out."""
+    return Compiler(path)
+
+
 def compilers() -> list[Compiler]:
     """Those that can use our precompiled header, fastest first. Only Linux's have been tried."""
     choice = os.environ.get(CHOICE)
     if sys.platform != "linux" or choice == "torch":
         return []
     if choice:
-        return [Compiler(path) for path in [_which(choice)] if path]
+        return [_compiler(path) for path in [_which(choice)] if path]
     clangs = ["clang++", *(f"clang++-{version}" for version in range(30, 13, -1))]
     found = (next(filter(None, map(_which, names)), None) for names in (clangs, ["g++", "c++"]))
-    return [Compiler(path) for path in found if path]
+    return [_compiler(path) for path in found if path]
 
 
 def builders_compiler() -> str | None:
@@ -110,6 +116,7 @@ def builders_compiler() -> str | None:
     return _which("cl" if os.name == "nt" else os.environ.get("CXX", "c++"))
 
 
+@cache
 def torch_identity() -> tuple[object, ...]:
     distribution = metadata.distribution("torch")
     return distribution.version, str(distribution.locate_file("torch"))

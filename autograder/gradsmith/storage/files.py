@@ -7,14 +7,16 @@ from pathlib import Path
 _CLUTTER = {".ipynb_checkpoints", "__pycache__", ".DS_Store"}
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Without `durable`, a power cut may damage the file, so its reader has to check it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         with draft.open("wb") as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         if path.exists() and not os.access(path, os.W_OK):
             path.chmod(0o644)  # nbgrader leaves its files read-only, which Windows enforces.
         draft.replace(path)

@@ -39,7 +39,23 @@ inline at::Tensor sample(const at::Tensor& x, double c, int64_t n,
   return Sample::apply(x, c, n, y);
 }
 
+template <class... Arguments>
+at::Tensor some_kernel(const at::Tensor& x, Arguments...) {
+  return x;
+}
+
+template <class... Arguments>
+void define_with(torch::Library& m) {
+  at::Tensor (*kernel)(const at::Tensor&, Arguments...) = &some_kernel<Arguments...>;
+  m.def("sample", kernel);
+  m.impl("sample", kernel);
+}
+
 inline void define_sample(torch::Library& m) {
+  define_with<>(m);
+  define_with<double>(m);
+  define_with<int64_t>(m);
+  define_with<const at::Tensor&>(m);
   m.def("sample(Tensor x, float c, int n, Tensor? y) -> Tensor", &sample);
   m.impl("sample", &sample);
 }
