@@ -103,6 +103,14 @@ def test_a_broken_reference_is_unjudged_and_not_failed(lesson, solved, runner):
     )
 
 
+def test_a_setup_that_fails_on_the_grading_machine_is_not_a_zero(lesson, solved, runner):
+    notebook, _ = rebuild(lesson, solved)
+    cell_named(notebook, "setup").source = "import a_package_that_is_not_installed"
+    marking = run_tests(notebook, runner, {})
+    assert [verdict.unjudged for verdict in marking.verdicts] == [True, True]
+    assert "own cell setup failed here: ModuleNotFoundError" in marking.notes[0]
+
+
 @pytest.mark.parametrize("options", [{}, {"fork": False}], ids=["default", "without fork"])
 def test_an_endless_cell_is_stopped_and_the_rest_go_on(tmp_path, options):
     cells = [Cell("x = 1", False), Cell("while True: pass", True), Cell("assert x == 1", True)]

@@ -9,7 +9,7 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode, v4
 
-from gradsmith.storage.notebooks import grade_id, is_test
+from gradsmith.storage.notebooks import grade_id, grading_of, is_test
 from gradsmith.teaching.authoring.master import is_skipped
 from gradsmith.teaching.running.runner import Cell, Result, Runner
 
@@ -55,8 +55,24 @@ def run_tests(notebook: NotebookNode, runner: Runner, files: Mapping[Path, bytes
             )
         if is_test(cell):
             verdicts.append(_verdict(cell, result))
+    if fault := _broken_setup(cells, results):
+        verdicts = [Verdict(v.test, False, unjudged=True, message=fault) for v in verdicts]
+        return Marking(verdicts, [fault])
     notes += [f"{v.test} could not be judged: {v.message}" for v in verdicts if v.unjudged]
     return Marking(verdicts, notes)
+
+
+def _broken_setup(cells: list[NotebookNode], results: list[Result]) -> str:
+    """A setup cell that fails before any of the student's code has run is not their doing."""
+    for cell, result in zip(cells, results, strict=True):
+        if is_test(cell) or not grading_of(cell).get("locked"):
+            break
+        if not result.ok:
+            error = next(output for output in cell.outputs if output.output_type == "error")
+            return (
+                f"The lesson's own cell {grade_id(cell)} failed here: {error.ename}: {error.evalue}"
+            )
+    return ""
 
 
 def _valid(output: dict[str, Any]) -> NotebookNode | None:
