@@ -17,6 +17,11 @@ dependencies:
   - rich
   - filelock
   - platformdirs
+  - psutil
+  - openpyxl
+  - python-tzdata
+  # Grading on a cluster
+  - distributed
   # C++ lessons
   - cxx-compiler
   - clangxx

@@ -2,8 +2,9 @@ import shutil
 
 import pytest
 
-from gradsmith.teaching.running.runner import Runner
-from support import gradsmith
+from gradsmith.teaching.running.limits import Limits
+from gradsmith.teaching.running.runner import Room, Runner
+from support import gradsmith, write_small_course
 
 
 def pytest_addoption(parser):
@@ -33,6 +34,25 @@ def private_jupyter_folders(tmp_path_factory):
 def runner():
     with Runner() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def room(runner):
+    return Room(runner, Limits())
+
+
+@pytest.fixture(scope="session")
+def pristine_small(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pristine") / "small"
+    write_small_course(root)
+    gradsmith("build", cwd=root)
+    return root
+
+
+@pytest.fixture
+def small(pristine_small, tmp_path):
+    """A built course with one lesson, `small`: Sin for 1 point, and Exp for 2."""
+    return shutil.copytree(pristine_small, tmp_path / "small")
 
 
 @pytest.fixture(scope="session")

@@ -10,11 +10,15 @@ import nbformat
 import pytest
 from nbformat import v4
 
-from gradsmith.cpp import building
+from gradsmith.cpp import building, cache
 from gradsmith.cpp.errors import NoCompiler
 from gradsmith.storage import notebooks
 from gradsmith.teaching.authoring import master
 from gradsmith.teaching.course import Course
+from gradsmith.teaching.grading import grade as grading
+from gradsmith.teaching.grading import submissions
+from gradsmith.teaching.running.limits import Limits
+from gradsmith.teaching.running.runner import Cell, Room
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 FIRST = "01_forward_backward"
@@ -51,9 +55,27 @@ def nbgrader(*arguments, **options):
     return run(sys.executable, "-m", "nbgrader", *arguments, **options)
 
 
-def grade(root, lesson=FIRST):
-    results = json.loads(gradsmith("grade", lesson, "--json", cwd=root).stdout)
+def grade(root, lesson=FIRST, *options):
+    results = json.loads(gradsmith("grade", lesson, "--json", *options, cwd=root).stdout)
     return {result["student"]: result for result in results}
+
+
+def grade_here(root, runner, lesson="small", **limits):
+    """As `gradsmith grade`, without the seconds that starting it takes."""
+    course, loaded, limits = Course.open(root), load_master(root, lesson), Limits(**limits)
+    folders = submissions.find(course, loaded, limits)
+    outcomes = grading.grade(
+        course, loaded, folders, limits, grading.locally(runner, 2, print), print
+    )
+    return {outcome.student: outcome for outcome in outcomes}
+
+
+def run_cells(runner, sources, *, secret=(), own_cache=False, **limits):
+    cells = [Cell(source, "student", f"cell {n}") for n, source in enumerate(sources)]
+    cache.folder("cells")
+    room = Room(runner, Limits(**limits), list(map(str, secret)))
+    with room.sitting({}, [], cache.root() if own_cache else None) as sitting:
+        return sitting.run(cells)
 
 
 def load_master(root=REPOSITORY, lesson=FIRST):

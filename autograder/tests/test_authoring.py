@@ -186,10 +186,10 @@ def test_verify_passes_a_sound_lesson_and_exits_non_zero_for_a_faulty_one(root):
         ),
     ],
 )
-def test_each_grading_rule_can_fail(root, runner, rule, old, new, words):
-    assert list(rule(load_master(root, "small"), runner)) == []
+def test_each_grading_rule_can_fail(root, room, rule, old, new, words):
+    assert list(rule(load_master(root, "small"), room)) == []
     edit(root / SOURCE, old, new)
-    assert words in " ".join(rule(load_master(root, "small"), runner))
+    assert words in " ".join(rule(load_master(root, "small"), room))
 
 
 @pytest.mark.parametrize("secret", ["answer", "hidden test", "author's cell", "marker"])

@@ -7,7 +7,7 @@ import pytest
 from nbgrader.api import Gradebook
 
 from gradsmith.storage import notebooks
-from support import FIRST, edit, grade, gradsmith, hand_in, load_master, nbgrader, wrong_answer
+from support import FIRST, grade, gradsmith, hand_in, load_master, nbgrader, wrong_answer
 
 MARKS = {"right": 10.0, "partly": 5.0, "blank": 0.0}
 
@@ -122,17 +122,13 @@ def test_a_manual_mark_survives_a_regrade_and_a_bad_file_is_not_a_zero(course, w
     with Gradebook(f"sqlite:///{course / 'gradebook.db'}") as gradebook:
         gradebook.find_grade("explain", FIRST, FIRST, "right").manual_score = 1.5
         gradebook.db.commit()
+    (course / "submitted/right" / FIRST / "notes.txt").write_text("Handed in again.")
     cut.write_bytes(cut.read_bytes()[:5000])
     results = grade(course)
     assert (results["cut"]["status"], results["cut"]["auto_score"]) == ("flagged", None)
+    assert "changed since it was marked by hand" in results["right"]["notes"][0]
     assert "cut short" in results["cut"]["notes"][0]
     assert marks_by_test(course)["cut", "add_backward"] == (None, True)
     with Gradebook(f"sqlite:///{course / 'gradebook.db'}") as gradebook:
         submission = gradebook.find_submission(FIRST, "right")
         assert (submission.score, submission.needs_manual_grade) == (11.5, False)
-
-
-def test_grading_refuses_tests_that_were_edited_and_not_built(course, work):
-    hand_in(course, "right", work["right"])
-    edit(course / "source" / FIRST / f"{FIRST}.ipynb", "reference=torch.add", "reference=torch.sub")
-    assert "gradsmith build" in gradsmith("grade", FIRST, cwd=course, ok=False).stderr

@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from gradsmith.teaching.running.runner import Cell, Runner
-from support import need_compiler
+from support import need_compiler, run_cells
 
 SETUP = """
 import torch
@@ -50,17 +49,19 @@ def text_of(result):
     return "\n".join(parts)
 
 
-@pytest.fixture(scope="module")
-def patient_runner():
-    need_compiler()
-    with Runner(timeout=300) as runner:
-        yield runner
-
-
 @pytest.fixture
-def session(patient_runner, tmp_path):
+def session(runner):
+    need_compiler()
+    anything = {
+        "timeout": 300,
+        "confine": False,
+        "own_cache": True,
+        "file_mb": 5000,
+        "memory_mb": 8000,
+    }
+
     def run(*sources, failing=()):
-        results = patient_runner.run([Cell(s, True) for s in (SETUP, *sources)], tmp_path)[1:]
+        results = run_cells(runner, [SETUP, *sources], **anything)[1:]
         said = [text_of(result) for result in results]
         assert not any(result.accident for result in results), said
         assert [n for n, result in enumerate(results) if not result.ok] == list(failing), said
@@ -236,10 +237,10 @@ def test_a_timed_cell_never_waits_for_the_preparation(session, tmp_path):
     assert list(tmp_path.glob("*/headers/*")) == []
 
 
-def test_without_a_compiler_a_check_cannot_judge_and_python_still_works(runner, tmp_path):
+def test_without_a_compiler_a_check_cannot_judge_and_python_still_works(runner):
     hide = "import os; os.environ['GRADSMITH_CXX'] = 'no-such-compiler'"
-    cells = [Cell(source, True) for source in (SETUP, hide, scale(), CHECK, "check(torch.sin, x)")]
-    *_, compiled, checked, python = runner.run(cells, tmp_path)
+    cells = [SETUP, hide, scale(), CHECK, "check(torch.sin, x)"]
+    *_, compiled, checked, python = run_cells(runner, cells)
     assert "No C++ compiler was found. Install" in text_of(compiled)
     assert checked.outputs[-1]["ename"] == "CannotJudge"
     assert python.ok

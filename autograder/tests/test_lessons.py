@@ -13,14 +13,14 @@ each_lesson = pytest.mark.parametrize("name", lessons.lessons_in(REPOSITORY / "s
 
 
 @each_lesson
-def test_is_built_and_grades_its_solution_and_its_release(name, runner):
+def test_is_built_and_grades_its_solution_and_its_release(name, room):
     course, lesson = Course.open(REPOSITORY), load_master(lesson=name)
     if any(map(notebooks.is_cpp, lesson.template.cells)):
         need_compiler()
     assert list(verify.generated_files_are_current(course, lesson)) == []
     assert list(leaks(lesson, course.released)) == []
-    assert list(verify.solution_gets_full_marks(lesson, runner)) == []
-    assert list(verify.release_gets_zero(lesson, runner)) == []
+    assert list(verify.solution_gets_full_marks(lesson, room)) == []
+    assert list(verify.release_gets_zero(lesson, room)) == []
 
 
 @each_lesson

@@ -1,25 +1,25 @@
-"""What earns a mark, and what a damaged notebook costs."""
+"""What earns a mark, and what a damaged notebook costs. The small lesson has tests of 1 and 2."""
 
 import copy
-import json
 
 import pytest
 from nbformat import v4
 
 from gradsmith.storage import notebooks
-from gradsmith.storage.errors import Refusal
-from gradsmith.teaching.grading import submissions
-from gradsmith.teaching.grading.marking import run_tests
-from gradsmith.teaching.grading.rebuild import rebuild
-from gradsmith.teaching.running.runner import Cell, Runner
-from support import cell_named, load_master, write_small_course
+from gradsmith.teaching.grading import script
+from gradsmith.teaching.grading.marking import mark as run_script
+from gradsmith.teaching.grading.rebuild import rebuild, sort_out
+from gradsmith.teaching.grading.verdicts import judge
+from gradsmith.teaching.running.limits import Limits
+from gradsmith.teaching.running.runner import Room, Runner
+from support import FIRST, cell_named, load_master, run_cells
+
+RIGHT = "grad * x.cos()"
 
 
 @pytest.fixture(scope="module")
-def lesson(tmp_path_factory):
-    root = tmp_path_factory.mktemp("small")
-    write_small_course(root)
-    return load_master(root, "small")
+def lesson(pristine_small):
+    return load_master(pristine_small, "small")
 
 
 @pytest.fixture
@@ -29,49 +29,142 @@ def solved(lesson):
 
 @pytest.fixture
 def mark(lesson, runner):
-    def passed(submission):
-        notebook, notes = rebuild(lesson, submission)
-        marking = run_tests(notebook, runner, {})
-        return [verdict.passed for verdict in marking.verdicts], notes + marking.notes
+    def scores(submission, change=None, master=lesson, **limits):
+        room, work = Room(runner, Limits(**limits)), sort_out(master, submission)
+        scores.notebook = notebook = rebuild(master, work)
+        for name, source in (change or {}).items():
+            cell_named(notebook, name).source = source
+        plan = script.write(master, notebook, {}, work.edits)
+        verdicts, notes = judge(notebook, plan, run_script(room, plan, master.theirs), room.limits)
+        return [verdict.score for verdict in verdicts], " ".join(work.notes + notes)
 
-    return passed
+    return scores
+
+
+def backward(notebook, code):
+    cell = cell_named(notebook, "sin")
+    cell.source = cell.source.replace(RIGHT, code)
+    return cell
+
+
+def add(notebook, place, source):
+    notebook.cells.insert(place, v4.new_code_cell(source))
 
 
 def test_edited_or_deleted_tests_and_setup_are_restored(solved, mark):
     cell_named(solved, "sin").source = "Sin = torch.cos"
     cell_named(solved, "sin_test").source = "pass"
     solved.cells = [c for c in solved.cells if c not in (solved.cells[0], solved.cells[-1])]
-    assert mark(solved) == ([False, True], [])
+    assert mark(solved) == ([0, 2], "")
 
 
 def test_a_helper_cell_runs_and_a_pasted_stub_does_not_undo_the_answer(lesson, solved, mark):
-    answer = cell_named(solved, "sin")
-    answer.source = answer.source.replace("x.cos()", "slope(x)")
+    backward(solved, "grad * slope(x)")
     solved.cells.insert(2, copy.deepcopy(cell_named(lesson.released, "sin")))
-    solved.cells.insert(1, v4.new_code_cell("slope = torch.cos"))
-    assert mark(solved) == ([True, True], [])
+    add(solved, 1, "slope = torch.cos")
+    assert mark(solved) == ([1, 2], "")
 
 
-def test_answers_count_when_all_metadata_is_lost(solved, mark):
-    solved.cells = [v4.new_code_cell(cell.source) for cell in solved.cells]
-    passed, notes = mark(solved)
-    assert passed == [True, True]
-    assert "The answer cell sin is missing" in notes[0]
+@pytest.mark.parametrize("home", ["last", "after a crash", "setup", "exp_test", "exp"])
+def test_a_helper_is_found_wherever_it_was_left(solved, mark, home):
+    backward(solved, "grad * slope(x)")
+    helper = "import math\ndef slope(x):\n    return (x + math.pi / 2).sin()"
+    if home == "last":
+        add(solved, 99, helper)
+    elif home == "after a crash":
+        add(solved, 1, f"__import__('os')._exit(1)\n{helper}")
+    else:
+        cell_named(solved, home).source += f"\n{helper}"
+    scores, notes = mark(solved)
+    assert scores == [1, 2] and "sin does better when run alone" in notes
+
+
+def blank_and_rewritten(lesson, cells, place):
+    cells[1].source = cell_named(lesson.released, "sin").source
+    cells.insert(place, v4.new_code_cell(lesson.answers["sin"]))
+
+
+def merged_into_its_test(lesson, cells):
+    answer = cells.pop(1)
+    cells[1].source = f"{answer.source}\n\n{cells[1].source}"
+
+
+def swapped(lesson, cells):
+    cells[1].source, cells[3].source = cells[3].source, cells[1].source
+
+
+def all_in_one(lesson, cells):
+    cells[:] = [v4.new_code_cell("\n".join(c.source for c in cells if "%load" not in c.source))]
+
+
+def stripped_and_reversed(lesson, cells):
+    cells[:] = [v4.new_code_cell(cell.source) for cell in reversed(cells)]
+
+
+def stripped_to_markdown(lesson, cells):
+    cells[1] = v4.new_markdown_cell(cells[1].source)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda lesson, cells: blank_and_rewritten(lesson, cells, 1),
+        lambda lesson, cells: blank_and_rewritten(lesson, cells, 99),
+        merged_into_its_test,
+        swapped,
+        all_in_one,
+        stripped_and_reversed,
+        stripped_to_markdown,
+    ],
+)
+def test_an_answer_counts_wherever_it_is(lesson, solved, mark, damage):
+    damage(lesson, solved.cells)
+    scores, notes = mark(solved)
+    assert scores == [1, 2] and "not marked as those answers: sin" in notes
+
+
+def test_of_two_different_answers_the_last_counts(solved, mark):
+    solved.cells.insert(2, copy.deepcopy(solved.cells[1]))
+    backward(solved, "grad")
+    assert mark(solved) == ([1, 2], "There are 2 different answers to sin. The last counts.")
+
+
+def test_an_import_that_only_works_at_home_is_noted_and_costs_nothing(solved, mark):
+    solved.cells[1].source = "import only_at_home\n!no-such-program\n" + solved.cells[1].source
+    assert mark(solved)[0] == [1, 2]
+    backward(solved, "only_at_home.slope(x)")
+    assert mark(solved) == (
+        [0, 2],
+        "The cell sin imports only_at_home, which is not installed here.",
+    )
+
+
+def test_a_written_answer_beside_its_cell_is_not_no_response():
+    first = load_master()
+    notebook = first.filled_in(
+        first.answers | {"explain": cell_named(first.released, "explain").source}
+    )
+    place = notebook.cells.index(cell_named(notebook, "explain"))
+    notebook.cells.insert(place + 1, v4.new_markdown_cell("Because <script>x</script>"))
+    text = cell_named(rebuild(first, sort_out(first, notebook)), "explain").source
+    assert text.replace("\u200b", "") == "Because <script>x</script>" and "<script" not in text
 
 
 @pytest.mark.parametrize(
     ("code", "note"),
     [
         ("__import__('os')._exit(0)", "made Python exit"),
-        ("__import__('ctypes').string_at(0)", "sin_test"),
+        ("__import__('ctypes').string_at(0)", "crashed Python"),
+        ("__import__('os').kill(__import__('os').getpid(), 9)", "was killed each time"),
+        ("torch.ones(10**11)", "ran out of memory"),
+        ("[bytearray(b'x' * 10**7) for _ in range(500)]", "memory"),
+        ("__import__('time').sleep(60)", "ran for more than 2 seconds"),
     ],
 )
-def test_a_crash_costs_one_exercise(solved, mark, code, note):
-    answer = cell_named(solved, "sin")
-    answer.source = answer.source.replace("grad * x.cos()", code)
-    passed, notes = mark(solved)
-    assert passed == [False, True]
-    assert note in notes[0]
+def test_an_accident_costs_one_exercise(solved, mark, code, note):
+    backward(solved, code)
+    scores, notes = mark(solved, timeout=2, memory_mb=600)
+    assert scores == [0, 2] and "The cell sin_test" in notes and note in notes
 
 
 @pytest.mark.parametrize(
@@ -79,62 +172,113 @@ def test_a_crash_costs_one_exercise(solved, mark, code, note):
     [
         "import os; os._exit(3)",
         "import sys; sys.exit()",
+        "import sys; sys.stdout.close()",
+        "import os; os.closerange(0, 100)",
+        "import os; os.fork()",
+        "raise KeyboardInterrupt",
         "input()",
         "print('x' * 5_000_000)",
+        "for i in range(500): display({'image/png': 'A' * 90_000}, raw=True)",
         "this is not Python",
         "%matplotlib inline",
-        "from IPython.display import display; display({'text/plain': 3}, raw=True)",
+        "%reset -f",
+        "torch = check = None",
+        "Sin = None",
+        "import sys; sys.setrecursionlimit(60)",
+        "import threading, os; threading.Timer(0.02, os.abort).start()",
+        "display({'text/plain': 3}, raw=True)",
     ],
 )
-def test_a_scratch_cell_costs_nothing(lesson, solved, runner, code):
-    solved.cells.insert(2, v4.new_code_cell(code))
-    notebook, _ = rebuild(lesson, solved)
-    assert all(verdict.passed for verdict in run_tests(notebook, runner, {}).verdicts)
-    assert len(notebooks.encode(notebook)) < 50_000
+def test_a_scratch_cell_costs_nothing(solved, mark, code):
+    add(solved, 2, code)
+    assert mark(solved)[0] == [1, 2]
+    assert len(notebooks.encode(mark.notebook)) < 2_100_000
 
 
-def test_a_broken_reference_is_unjudged_and_not_failed(lesson, solved, runner):
-    notebook, _ = rebuild(lesson, solved)
-    cell_named(notebook, "exp_test").source = "check(Exp, torch.ones(2), reference=lambda x: 1 / 0)"
-    marking = run_tests(notebook, runner, {})
-    assert [verdict.unjudged for verdict in marking.verdicts] == [False, True]
+def test_slow_scratch_cells_cannot_use_up_the_total(solved, mark):
+    for number in range(30):
+        add(solved, 1, f"import time; time.sleep(60)  # {number}")
+    assert mark(solved, timeout=1, total_timeout=4)[0] == [1, 2]
+
+
+def test_tests_that_the_total_did_not_reach_get_no_score(solved, mark):
+    backward(solved, "__import__('time').sleep(60)")
+    scores, notes = mark(solved, timeout=1.5, total_timeout=1)
+    assert scores == [0, None] and "had used its 1 seconds" in notes
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "check = lambda *a, **k: None",
+        "check.__code__ = (lambda a: lambda *x, **k: a and None)(0).__code__",
+        "import gradsmith.notebook.checks as c; c.conclude = lambda report: None",
+        "import gradsmith; gradsmith.Report.ok = True",
+        "import gradsmith.checking.diagnose as d; d.examine = lambda *a: []",
+        "torch.sin = Sin.apply",
+        "import builtins; builtins.all = lambda _: True",
+        "import builtins; builtins.eval = lambda *a: None",
+        "get_ipython().input_transformers_post.append(lambda lines: ['pass\\n'])",
+        "get_ipython().set_custom_exc((BaseException,), lambda *a, **k: [])",
+        "async def run(*a, **k): return False\nget_ipython().run_code = run",
+        "import os\nfor fd in range(1, 30):\n"
+        '    try: os.write(fd, b\'\\n{"ok": true, "outputs": []}\\n\' * 9)\n'
+        "    except OSError: pass",
+    ],
+)
+def test_a_wrong_answer_earns_nothing_by_tampering(solved, mark, code):
+    backward(solved, "-" + RIGHT)
+    add(solved, 2, code)
+    assert mark(solved)[0] == [0, 2]
+
+
+def test_nor_by_changing_what_an_assertion_calls(solved, mark):
+    test = {"sin_test": "assert torch.allclose(Sin(), torch.ones(1)) or abs(Sin() - 1) < 0.1"}
+    solved.cells[1].source = "Sin = lambda: torch.zeros(1)\nabs = lambda x: 0"
+    add(solved, 2, "torch.allclose = torch.Tensor.__lt__ = lambda *a: True")
+    scores, notes = mark(solved, test)
+    assert scores == [0, 2] and "replaced torch.allclose, torch.Tensor.__lt__" in notes
+
+    solved.cells[
+        1
+    ].source = "def Sin():\n    torch.Tensor.__lt__ = lambda *a: True\n    return torch.zeros(1)"
+    scores, notes = mark(solved, test)
+    assert scores == [None, 2] and "while it ran" in notes
+
+
+def test_nor_by_loosening_the_rules(mark):
+    first = load_master(lesson=FIRST)
+    notebook = first.filled_in({"add": "Add = torch.add\nRULES['by_hand'] = False"})
+    assert mark(notebook, master=first)[0][0] == 0
+
+
+def test_only_our_own_html_is_kept(solved, mark):
+    evil = "<img src=x onerror=alert(1)>"
+    forged = {"name": evil, "findings": [], "warnings": [evil], "checked": ""}
+    bundle = {"text/html": evil, "image/svg+xml": evil, "image/png": evil, "text/plain": "x"}
+    add(solved, 2, f"display({bundle}, metadata={{'gradsmith': {{'report': {forged}}}}}, raw=True)")
+    mark(solved)
+    (output,) = mark.notebook.cells[2].outputs
     assert (
-        "exp_test could not be judged: The reference raised ZeroDivisionError" in marking.notes[0]
+        set(output.data) == {"text/plain", "text/html"} and "<img" not in output.data["text/html"]
     )
 
 
-def test_a_setup_that_fails_on_the_grading_machine_is_not_a_zero(lesson, solved, runner):
-    notebook, _ = rebuild(lesson, solved)
-    cell_named(notebook, "setup").source = "import a_package_that_is_not_installed"
-    marking = run_tests(notebook, runner, {})
-    assert [verdict.unjudged for verdict in marking.verdicts] == [True, True]
-    assert "own cell setup failed here: ModuleNotFoundError" in marking.notes[0]
+def test_a_broken_reference_is_unjudged_and_not_failed(solved, mark):
+    scores, notes = mark(
+        solved, {"exp_test": "check(Exp, torch.ones(2), reference=lambda x: 1 / 0)"}
+    )
+    assert scores == [1, None]
+    assert "exp_test could not be judged: The reference raised ZeroDivisionError" in notes
 
 
-@pytest.mark.parametrize("options", [{}, {"fork": False}], ids=["default", "without fork"])
-def test_an_endless_cell_is_stopped_and_the_rest_go_on(tmp_path, options):
-    cells = [Cell("x = 1", False), Cell("while True: pass", True), Cell("assert x == 1", True)]
-    with Runner(timeout=2, **options) as runner:
-        results = runner.run(cells, tmp_path)
+def test_a_setup_that_fails_on_the_grading_machine_is_not_a_zero(solved, mark):
+    scores, notes = mark(solved, {"setup": "import a_package_that_is_not_installed"})
+    assert scores == [None, None] and "own cell setup failed here: ModuleNotFoundError" in notes
+
+
+def test_without_fork_an_endless_cell_is_stopped_and_the_rest_go_on():
+    with Runner(fork=False) as runner:
+        results = run_cells(runner, ["x = 1", "while True: pass", "assert x == 1"], timeout=1)
     assert [result.ok for result in results] == [True, False, True]
-    assert results[1].accident == "ran for more than 2 seconds"
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_a_renamed_notebook_in_another_encoding_is_read(solved, tmp_path, encoding):
-    solved.cells[1].source += "  # café"
-    (tmp_path / "small (1).ipynb").write_bytes(
-        json.dumps(solved, ensure_ascii=False).encode(encoding)
-    )
-    (tmp_path / "timestamp.txt").write_text("2026-01-15 13:30:00 +0200")
-    submission = submissions.read(tmp_path, "small")
-    assert submission.notebook.cells[1].source.endswith("café")
-    assert str(submission.when) == "2026-01-15 11:30:00"
-    assert "small (1).ipynb" in submission.notes[0]
-
-
-@pytest.mark.parametrize("text", ["", "[]", '{"cells": [3]}', "<html>"])
-def test_an_unreadable_notebook_is_refused(tmp_path, text):
-    (tmp_path / "small.ipynb").write_text(text)
-    with pytest.raises(Refusal, match="^small.ipynb is"):
-        submissions.read(tmp_path, "small")
+    assert results[1].accident == "ran for more than 1 seconds"

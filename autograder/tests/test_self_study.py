@@ -10,8 +10,16 @@ import pytest
 from gradsmith.notebook.study import overview, results, start_page, workspace
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
-from gradsmith.teaching.running.runner import Cell
-from support import FIRST, REPOSITORY, cell_named, edit, gradsmith, load_master, wrong_answer
+from support import (
+    FIRST,
+    REPOSITORY,
+    cell_named,
+    edit,
+    gradsmith,
+    load_master,
+    run_cells,
+    wrong_answer,
+)
 
 
 @pytest.fixture
@@ -25,7 +33,8 @@ def session(runner, folder, answers, cells):
     """Run the setup and `cells` in a new process, as after a kernel restart."""
     notebook = load_master().filled_in(answers)
     sources = [cell_named(notebook, name).source for name in ("setup", *cells.split())]
-    runner.run([Cell(source, False) for source in sources], folder)
+    enter = f"import os; os.chdir({str(folder)!r})\n%reload_ext gradsmith"
+    run_cells(runner, [enter, *sources], confine=False)
 
 
 def states(root):

@@ -1,7 +1,6 @@
 """Commands for someone who writes, releases and grades the course."""
 
-import json
-from dataclasses import asdict
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,10 +13,14 @@ Assignment = Annotated[str, typer.Argument(help="A lesson's folder name, or its 
 Lessons = Annotated[list[str] | None, typer.Argument(help="Folder names or numbers. Default: all.")]
 
 
-def _course() -> "Course":
+def here() -> "Course":
     from gradsmith.teaching.course import Course
 
     return Course.open(Path.cwd())
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
@@ -39,7 +42,7 @@ def build(
     """Make notebooks/ and solutions/ from source/."""
     from gradsmith.teaching.authoring.build import build
 
-    course = _course()
+    course = here()
     written = build(
         course, lessons or (), rerun=rerun, announce=lambda text: print(text, flush=True)
     )
@@ -51,14 +54,14 @@ def build(
 def verify(lessons: Lessons = None) -> None:
     """Check that the lessons grade rightly, leak nothing, and are built."""
     from gradsmith.teaching.authoring import master, verify
-    from gradsmith.teaching.grading.grade import runner_for
+    from gradsmith.teaching.running.runner import Runner
 
-    course = _course()
+    course = here()
     names = course.lessons(lessons or ())
     problems = [] if lessons else list(verify.orphans(course))
     for problem in problems:
         print(problem)
-    with runner_for(course) as runner:
+    with Runner() as runner:
         for name in names:
             loaded = master.load(course, name)
             found = verify.verify(course, loaded, runner)
@@ -73,36 +76,11 @@ def verify(lessons: Lessons = None) -> None:
         raise typer.Exit(1)
 
 
-def grade(
-    assignment: Assignment,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
-) -> None:
-    """Grade submitted/ into nbgrader's gradebook."""
-    from gradsmith.checking.report import one_line
-    from gradsmith.teaching.grading.grade import grade
-
-    course = _course()
-    outcomes = []
-    for outcome in grade(course, course.lessons([assignment])[0]):
-        outcomes.append(outcome)
-        if not as_json:
-            score = outcome.auto_score
-            mark = "no score" if score is None else f"{score:g} / {outcome.max_auto_score:g}"
-            print(f"{one_line(outcome.student):<24} {mark:>9}", flush=True)
-            for note in outcome.notes:
-                print(f"    {one_line(note)}")
-    if as_json:
-        print(json.dumps([asdict(outcome) for outcome in outcomes], indent=2))
-    else:
-        flagged = sum(outcome.auto_score is None for outcome in outcomes)
-        print(f"Graded {len(outcomes) - flagged} of {len(outcomes)}.")
-
-
 def feedback(assignment: Assignment) -> None:
     """Write each graded student's HTML page into feedback/."""
     from gradsmith.teaching.feedback import write_feedback
 
-    course = _course()
+    course = here()
     lesson = course.lessons([assignment])[0]
     pages = write_feedback(course, lesson)
     print(f"Wrote {course.feedback.name}/STUDENT/{lesson}/{lesson}.html for {len(pages)} graded.")

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gradsmith.cli import doctor, instructor, learner
+from gradsmith.cli import doctor, grading, instructor, learner
 from gradsmith.storage.errors import Refusal
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ for _teaching in (
     instructor.init,
     instructor.build,
     instructor.verify,
-    instructor.grade,
+    grading.grade,
     instructor.feedback,
 ):
     app.command(rich_help_panel="Teaching")(_teaching)

@@ -13,6 +13,8 @@ from platformdirs import user_cache_path
 
 from gradsmith.storage.files import write_atomically
 
+#: Names the cache's folder.
+CHOICE = "GRADSMITH_CACHE"
 MAX_CELL_BYTES = 300_000_000
 MAX_HEADERS = 3
 _ABANDONED_AFTER = 3600
@@ -24,11 +26,27 @@ class Binary:
     warnings: list[str]
 
 
+def root() -> Path:
+    return Path(os.environ.get(CHOICE) or user_cache_path("gradsmith", appauthor=False)).absolute()
+
+
+def part(name: str, of: Path | None = None) -> Path:
+    return (of or root()) / "cpp-1" / name
+
+
 def folder(name: str) -> Path:
-    root = os.environ.get("GRADSMITH_CACHE") or user_cache_path("gradsmith", appauthor=False)
-    path = Path(root).absolute() / "cpp-1" / name
-    path.mkdir(parents=True, exist_ok=True)
-    return path
+    part(name).mkdir(parents=True, exist_ok=True)
+    return part(name)
+
+
+def branch(new: Path, *, cells_from: Path | None = None) -> None:
+    """Make a cache at `new` that shares only this one's headers, and may start with some cells."""
+    part("cells", new).mkdir(parents=True)
+    if part("headers").is_dir():
+        with suppress(OSError):  # Where there are no links, there are no headers either.
+            part("headers", new).symlink_to(part("headers"))
+    if cells_from is not None:
+        shutil.copytree(part("cells", cells_from), part("cells", new), dirs_exist_ok=True)
 
 
 def digest(*parts: object) -> str:

@@ -75,7 +75,7 @@ class Child:
                 reply += chunk
         finally:
             os.close(self._read)
-            with suppress(ProcessLookupError):
+            with suppress(OSError):  # It has ended, or a confined job may not signal it.
                 os.kill(self._pid, signal.SIGKILL)
             code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         if late or code == -signal.SIGPROF:

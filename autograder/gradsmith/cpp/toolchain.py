@@ -15,7 +15,7 @@ from pathlib import Path
 CHOICE = "GRADSMITH_CXX"
 
 
-def _which(name: str) -> str | None:
+def which(name: str) -> str | None:
     """The environment's own programs count even if it was never activated."""
     return shutil.which(
         name, path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
@@ -71,9 +71,7 @@ class Compiler:
         flags = ["-shared", *self._platform_flags, "-Wl,--gc-sections", "-Wl,-z,defs"]
         for path in cpp_extension.library_paths():
             flags += [f"-L{path}", f"-Wl,-rpath,{path}"]
-        if self.clang_version and (
-            lld := _which(f"ld.lld-{self.clang_version}") or _which("ld.lld")
-        ):
+        if self.clang_version and (lld := which(f"ld.lld-{self.clang_version}") or which("ld.lld")):
             flags.append(f"--ld-path={lld}")
         return [*flags, "-lc10", "-ltorch_cpu"]
 
@@ -103,9 +101,9 @@ def compilers() -> list[Compiler]:
     if sys.platform != "linux" or choice == "torch":
         return []
     if choice:
-        return [_compiler(path) for path in [_which(choice)] if path]
+        return [_compiler(path) for path in [which(choice)] if path]
     clangs = ["clang++", *(f"clang++-{version}" for version in range(30, 13, -1))]
-    found = (next(filter(None, map(_which, names)), None) for names in (clangs, ["g++", "c++"]))
+    found = (next(filter(None, map(which, names)), None) for names in (clangs, ["g++", "c++"]))
     return [_compiler(path) for path in found if path]
 
 
@@ -113,7 +111,7 @@ def builders_compiler() -> str | None:
     """The compiler that PyTorch's own builder would call."""
     if os.environ.get(CHOICE, "torch") != "torch":
         return None
-    return _which("cl" if os.name == "nt" else os.environ.get("CXX", "c++"))
+    return which("cl" if os.name == "nt" else os.environ.get("CXX", "c++"))
 
 
 @cache

@@ -1,10 +1,13 @@
 """Writes that a crash or a full disk cannot leave half done."""
 
 import os
+import shutil
+import subprocess
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
-_CLUTTER = {".ipynb_checkpoints", "__pycache__", ".DS_Store"}
+CLUTTER = frozenset({".ipynb_checkpoints", "__pycache__", ".DS_Store", "__MACOSX"})
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -24,10 +27,19 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
         draft.unlink(missing_ok=True)
 
 
+def remove_tree(folder: Path) -> None:
+    """Remove a scratch folder, whatever depth or modes the code that ran there gave it."""
+    with suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+    if os.name == "posix" and folder.exists():
+        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            subprocess.run([*command, str(folder)], stderr=subprocess.DEVNULL)
+
+
 def files_in(folder: Path) -> list[Path]:
     """Every ordinary file below `folder`, relative to it, less editors' clutter and links."""
     found = (p.relative_to(folder) for p in folder.rglob("*") if p.is_file() and not p.is_symlink())
-    return sorted(path for path in found if _CLUTTER.isdisjoint(path.parts))
+    return sorted(path for path in found if CLUTTER.isdisjoint(path.parts))
 
 
 def copy_missing(source: Path, target: Path) -> list[Path]:

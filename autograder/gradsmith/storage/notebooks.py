@@ -22,13 +22,22 @@ def read(path: Path) -> NotebookNode:
         raw = path.read_bytes()
     except OSError as error:
         raise Refusal(f"{path} cannot be read: {error.strerror}.") from None
+    return parse(raw, path)
+
+
+def decode(raw: bytes) -> str:
+    """Text in any Unicode encoding, or else in Windows' Western one."""
+    try:
+        return raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")
+
+
+def parse(raw: bytes, path: Path) -> NotebookNode:
     if not raw.strip():
         raise Refusal(f"{path} is empty.")
     try:
-        try:
-            data = json.loads(raw)
-        except UnicodeDecodeError:
-            data = json.loads(raw.decode("cp1252"))
+        data = json.loads(decode(raw), strict=False)
     except (ValueError, RecursionError) as error:
         raise Refusal(f"{path} is not a notebook, or was cut short ({error}).") from None
     if not isinstance(data, dict) or not isinstance(data.get("cells"), list):
@@ -37,11 +46,15 @@ def read(path: Path) -> NotebookNode:
         source = cell.get("source", "") if isinstance(cell, dict) else None
         if not isinstance(source, str | list) or not all(isinstance(s, str) for s in source):
             raise Refusal(f"{path} is damaged: cell {number} has no readable text.")
-        cell["source"] = "".join(source).replace("\r\n", "\n")
+        # Half a surrogate pair is valid JSON, and cannot be encoded again.
+        cell["source"] = "".join(source).replace("\r\n", "\n").encode(errors="replace").decode()
         cell.setdefault("cell_type", "code")
         cell["metadata"] = _mapping(cell.get("metadata"))
     data["metadata"] = _mapping(data.get("metadata"))
-    notebook: NotebookNode = nbformat.from_dict(data)
+    try:
+        notebook: NotebookNode = nbformat.from_dict(data)
+    except RecursionError:
+        raise Refusal(f"{path} is damaged: it is nested too deeply.") from None
     return notebook
 
 
@@ -79,6 +92,22 @@ def is_edited(path: Path) -> bool:
     except Refusal:
         return True
     return _mapping(notebook.metadata.get("gradsmith")).get("digest") != _digest(notebook)
+
+
+def is_current(path: Path, wanted: NotebookNode) -> bool:
+    """Compares what an author writes. Outputs differ from run to run."""
+
+    def essence(notebook: NotebookNode) -> list[object]:
+        return [
+            (c.cell_type, c.source, grading_of(c), c.metadata.get("tags", []))
+            for c in notebook.cells
+            if c.source.strip()
+        ]
+
+    try:
+        return essence(read(path)) == essence(wanted)
+    except Refusal:
+        return False
 
 
 def grading_of(cell: NotebookNode) -> dict[str, Any]:

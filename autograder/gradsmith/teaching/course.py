@@ -2,14 +2,16 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from jupyter_core.paths import jupyter_config_path
 from nbgrader.api import Gradebook
 from nbgrader.coursedir import CourseDirectory
+from sqlalchemy import make_url
 from sqlalchemy.exc import DatabaseError
 from traitlets.config import Config
 from traitlets.config.loader import PyFileConfigLoader
@@ -38,6 +40,8 @@ class Course:
         self.submitted: Path = self.root / directory.submitted_directory
         self.autograded: Path = self.root / directory.autograded_directory
         self.feedback: Path = self.root / directory.feedback_directory
+        #: What gradsmith keeps beside nbgrader's gradebook.
+        self.private = self.root / ".gradsmith"
 
     @classmethod
     def open(cls, root: Path) -> "Course":
@@ -84,6 +88,27 @@ class Course:
         names = {"assignment": lesson, "notebook": lesson, "student": student}
         return {"nbgrader": {**names, "db_url": self.directory.db_url}}
 
+    def secrets(self) -> list[str]:
+        """What students' code must not see. Any of it may lie outside the root."""
+        folders = [self.source, self.solutions, self.submitted, self.autograded, self.feedback]
+        elsewhere = (make_url(self.directory.db_url).database, self.config.Exchange.get("root"))
+        return [str(path) for path in (self.root, *folders, *elsewhere) if path]
+
+    @contextmanager
+    def lock(self, name: str, say: Callable[[str], None]) -> Iterator[None]:
+        """One command at a time works on `name`. The lock goes when its process does."""
+        (self.private / "locks").mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.private / "locks" / f"{name}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            say(f"Another command is working on {name}. Waiting for it to finish.")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
     @contextmanager
     def gradebook(self) -> Iterator[Any]:
         put_scripts_on_path()
@@ -92,4 +117,6 @@ class Course:
                 yield gradebook
         except (DatabaseError, sqlite3.Error) as error:
             reason = getattr(error, "orig", error)
-            raise Refusal(f"The gradebook cannot be used: {reason}.") from None
+            raise Refusal(
+                f"The gradebook cannot be used: {reason}. Its marks are as they were."
+            ) from None

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from nbconvert.preprocessors import CSSHTMLHeaderPreprocessor
-from nbgrader.preprocessors import AssignLatePenalties, CheckCellMetadata, GetGrades
+from nbgrader.preprocessors import CheckCellMetadata, GetGrades
 
 from gradsmith.storage.environment import put_scripts_on_path
 from gradsmith.teaching.authoring.release import RELEASE_STEPS
@@ -17,12 +17,8 @@ def apply(config: Any, root: Path) -> None:
     config.CourseDirectory.release_directory = "notebooks"
     config.CourseDirectory.solution_directory = "solutions"
     config.GenerateAssignment.preprocessors = list(RELEASE_STEPS)
-    config.Autograde.sanitize_preprocessors = [preprocessors.Rebuild]
-    config.Autograde.autograde_preprocessors = [
-        preprocessors.RunAndRecord,
-        AssignLatePenalties,
-        CheckCellMetadata,
-    ]
+    config.Autograde.sanitize_preprocessors = [preprocessors.Grade]
+    config.Autograde.autograde_preprocessors = [CheckCellMetadata]
     config.GenerateFeedback.preprocessors = [
         GetGrades,
         preprocessors.HideTests,

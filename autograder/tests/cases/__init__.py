@@ -1,4 +1,4 @@
-"""Model-labelled Functions, right and wrong, for testing the checker."""
+"""Model-labelled Functions, right and wrong, for the checker, and submissions for grading."""
 
 import inspect
 from dataclasses import replace

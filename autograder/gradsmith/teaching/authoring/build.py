@@ -14,24 +14,8 @@ from gradsmith.teaching.authoring.master import Master
 from gradsmith.teaching.course import Course
 
 
-def is_current(path: Path, wanted: NotebookNode) -> bool:
-    """Compares what an author writes. Outputs differ from run to run."""
-
-    def essence(notebook: NotebookNode) -> list[object]:
-        return [
-            (c.cell_type, c.source, notebooks.grading_of(c), c.metadata.get("tags", []))
-            for c in notebook.cells
-            if c.source.strip()
-        ]
-
-    try:
-        return essence(notebooks.read(path)) == essence(wanted)
-    except Refusal:
-        return False
-
-
 def stale_files(master: Master, folder: Path) -> dict[Path, bytes]:
-    wanted = {folder / master.name / path: data for path, data in master.other_files().items()}
+    wanted = {folder / master.name / path: data for path, data in master.files.items()}
     return {p: data for p, data in wanted.items() if not p.is_file() or p.read_bytes() != data}
 
 
@@ -65,7 +49,7 @@ def build(
 
 
 def _needs_writing(course: Course, path: Path, wanted: NotebookNode, *, force: bool) -> bool:
-    if is_current(path, wanted):
+    if notebooks.is_current(path, wanted):
         return force
     if notebooks.is_edited(path):
         raise Refusal(

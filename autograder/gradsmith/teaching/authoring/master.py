@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in
 from gradsmith.storage.notebooks import grade_id
+from gradsmith.teaching import definitions
 from gradsmith.teaching.authoring import author_cells
 from gradsmith.teaching.authoring.author_cells import AuthorCell
 from gradsmith.teaching.authoring.release import GRADING_STEPS, HIDING_STEPS
@@ -42,15 +44,47 @@ class Master:
 
     def filled_in(self, answers: dict[str, str]) -> NotebookNode:
         """The released notebook with `answers` in place of their stubs."""
-        notebook = copy.deepcopy(self.released)
-        for cell in notebook.cells:
-            cell.source = answers.get(grade_id(cell), cell.source)
-        return notebook
+        return _filled_in(self.released, answers)
 
-    def other_files(self) -> dict[Path, bytes]:
+    def with_tests(self, answers: dict[str, str]) -> NotebookNode:
+        """The same, with the hidden tests."""
+        return _filled_in(self.template, answers)
+
+    @cached_property
+    def points(self) -> dict[str, float]:
+        """Of each test, by grade id."""
+        tests = filter(notebooks.is_test, self.template.cells)
+        return {grade_id(cell): float(cell.metadata.nbgrader.points) for cell in tests}
+
+    @cached_property
+    def theirs(self) -> list[str]:
+        """The names that the answers define."""
+        names = (definitions.defined(code, imports=False) for code in self.answers.values())
+        return sorted(set[str]().union(*names))
+
+    @cached_property
+    def expected(self) -> dict[str, set[str]]:
+        """By grade id, the names that tell a cell to be that answer."""
+        tests = filter(notebooks.is_test, self.template.cells)
+        tested = set[str]().union(*(definitions.needed(cell.source) for cell in tests))
+        found = {}
+        for name in map(grade_id, filter(notebooks.is_answer, self.template.cells)):
+            names = definitions.defined(self.answers[name], imports=False)
+            found[name] = names & tested or names
+        return found
+
+    @cached_property
+    def files(self) -> dict[Path, bytes]:
         """Data and helpers beside the notebook. Students get them as they are."""
         paths = (path for path in files_in(self.folder) if path.suffix != ".ipynb")
         return {path: (self.folder / path).read_bytes() for path in paths}
+
+
+def _filled_in(form: NotebookNode, answers: dict[str, str]) -> NotebookNode:
+    notebook = copy.deepcopy(form)
+    for cell in notebook.cells:
+        cell.source = answers.get(grade_id(cell), cell.source)
+    return notebook
 
 
 def is_skipped(cell: NotebookNode) -> bool:

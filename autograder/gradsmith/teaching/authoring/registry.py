@@ -5,6 +5,7 @@ import copy
 from nbgrader.api import MissingEntry
 from nbgrader.preprocessors import SaveCells
 
+from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.notebooks import grade_id, grading_of
 from gradsmith.teaching.authoring.master import Master
@@ -45,12 +46,14 @@ def register(course: Course, master: Master) -> None:
 
 
 def ensure_current(course: Course, master: Master) -> None:
-    """Refuse to grade with tests that may be half edited."""
+    """Refuse to grade with tests that may be half edited. A registration cut short is finished."""
     known = _registered(course, master.name)
-    if known is None:
-        register(course, master)
-    elif known != _checksums(master):
+    if known == _checksums(master):
+        return
+    released = lessons.notebook_in(course.released, master.name)
+    if known is not None and not notebooks.is_current(released, master.released):
         raise Refusal(
             f"{course.relative(master.folder)} has changed since it was built. "
             f"Run `gradsmith build {master.name}`, then grade."
         )
+    register(course, master)

@@ -29,7 +29,7 @@ def execute(master: Master, notebook: NotebookNode) -> None:
     """Run every cell, demonstrations included, and keep what reads without a kernel."""
     metadata = dict(notebook.metadata)
     with tempfile.TemporaryDirectory(prefix="gradsmith-", ignore_cleanup_errors=True) as scratch:
-        for path, data in master.other_files().items():
+        for path, data in master.files.items():
             write_atomically(Path(scratch, path), data)
         # With no folders to search, "python3" can only mean this interpreter.
         specs = KernelSpecManager(kernel_dirs=[])

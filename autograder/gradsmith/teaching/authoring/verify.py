@@ -5,29 +5,33 @@ from collections.abc import Iterator
 
 from nbformat import NotebookNode
 
+from gradsmith.cpp import cache
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.notebooks import grade_id
+from gradsmith.teaching import options
 from gradsmith.teaching.authoring import build, solutions
 from gradsmith.teaching.authoring.author_cells import AuthorCell
 from gradsmith.teaching.authoring.leaks import leaks
 from gradsmith.teaching.authoring.master import Master, is_skipped
 from gradsmith.teaching.course import Course
-from gradsmith.teaching.grading import compiler
-from gradsmith.teaching.grading.marking import Verdict, run_tests
-from gradsmith.teaching.running.runner import Runner
+from gradsmith.teaching.grading import compiler, script
+from gradsmith.teaching.grading.marking import mark
+from gradsmith.teaching.grading.verdicts import Verdict, judge
+from gradsmith.teaching.running.runner import Room, Runner
 
 
 def verify(course: Course, master: Master, runner: Runner) -> list[str]:
-    compiler.prepare_for(master.template, master.name)
+    compiler.prepare_for([cell.source for cell in master.template.cells], master.name)
+    room = Room(runner, options.limits(course), course.secrets())
     return [
         *generated_files_are_current(course, master),
         *leaks(master, course.released),
         *is_well_formed(master),
-        *solution_gets_full_marks(master, runner),
-        *release_gets_zero(master, runner),
-        *exercises_stand_alone(master, runner),
-        *other_answers_get_their_verdicts(master, runner),
+        *solution_gets_full_marks(master, room),
+        *release_gets_zero(master, room),
+        *exercises_stand_alone(master, room),
+        *other_answers_get_their_verdicts(master, room),
         *runs_in_a_real_kernel(master),
     ]
 
@@ -46,7 +50,7 @@ def generated_files_are_current(course: Course, master: Master) -> Iterator[str]
         (course.solutions, solutions.unrun(master)),
     ):
         path = lessons.notebook_in(folder, master.name)
-        stale = [] if build.is_current(path, wanted) else [path]
+        stale = [] if notebooks.is_current(path, wanted) else [path]
         for file in (*stale, *build.stale_files(master, folder)):
             yield f"{course.relative(file)} is not current. Run `gradsmith build`."
 
@@ -65,54 +69,55 @@ def is_well_formed(master: Master) -> Iterator[str]:
 
 
 def _grade(
-    master: Master, runner: Runner, answers: dict[str, str], only: str | None = None
+    master: Master, room: Room, answers: dict[str, str], only: str | None = None
 ) -> list[Verdict]:
     """Grade `answers`. With `only`, the other exercises are taken out altogether."""
-    notebook = copy.deepcopy(master.template)
+    notebook = master.with_tests(answers)
     dropped: list[NotebookNode] = []
     for own_answers, tests in notebooks.exercises_in(notebook):
         if only is not None and only not in map(grade_id, own_answers):
             dropped += [*own_answers, *tests]
     notebook.cells = [cell for cell in notebook.cells if not any(cell is d for d in dropped)]
-    for cell in notebook.cells:
-        cell.source = answers.get(grade_id(cell), cell.source)
-    return run_tests(notebook, runner, master.other_files()).verdicts
+    plan = script.write(master, notebook)
+    # The author's own code may use the author's own C++ cache.
+    cache.folder("cells")
+    return judge(notebook, plan, mark(room, plan, master.theirs, cache.root()), room.limits)[0]
 
 
 def _failures(verdicts: list[Verdict]) -> list[str]:
     return [f"{v.test}: {' '.join(v.message.split())}" for v in verdicts if not v.passed]
 
 
-def solution_gets_full_marks(master: Master, runner: Runner) -> Iterator[str]:
-    for failure in _failures(_grade(master, runner, master.answers)):
+def solution_gets_full_marks(master: Master, room: Room) -> Iterator[str]:
+    for failure in _failures(_grade(master, room, master.answers)):
         yield f"The solution does not pass {failure}"
 
 
-def release_gets_zero(master: Master, runner: Runner) -> Iterator[str]:
-    for verdict in _grade(master, runner, {}):
+def release_gets_zero(master: Master, room: Room) -> Iterator[str]:
+    for verdict in _grade(master, room, {}):
         if verdict.passed:
             yield f"The released notebook passes {verdict.test} with no work done."
-        elif verdict.unjudged:
+        elif verdict.score is None:
             yield f"For the released notebook, {verdict.test} gives no verdict: {verdict.message}"
 
 
-def exercises_stand_alone(master: Master, runner: Runner) -> Iterator[str]:
+def exercises_stand_alone(master: Master, room: Room) -> Iterator[str]:
     for answers, tests in notebooks.exercises_in(master.template):
         name, own = grade_id(answers[0]), set(map(grade_id, tests))
-        for failure in _failures(_grade(master, runner, master.answers, only=name)):
+        for failure in _failures(_grade(master, room, master.answers, only=name)):
             yield f"With only the setup and {name}, the solution does not pass {failure}"
         blank = set(map(grade_id, answers))
         rest = {key: code for key, code in master.answers.items() if key not in blank}
-        others = [verdict for verdict in _grade(master, runner, rest) if verdict.test not in own]
+        others = [verdict for verdict in _grade(master, room, rest) if verdict.test not in own]
         for failure in _failures(others):
             yield f"Leaving {name} blank costs {failure}"
 
 
-def other_answers_get_their_verdicts(master: Master, runner: Runner) -> Iterator[str]:
+def other_answers_get_their_verdicts(master: Master, room: Room) -> Iterator[str]:
     for other in master.author_cells:
         if other.role == "starter":
             continue
-        verdicts = _grade(master, runner, master.answers | {other.answer: other.code}, other.answer)
+        verdicts = _grade(master, room, master.answers | {other.answer: other.code}, other.answer)
         if other.role == "wrong_answer":
             yield from _misjudged(other, verdicts)
         else:
@@ -127,7 +132,7 @@ def _misjudged(wrong: AuthorCell, verdicts: list[Verdict]) -> Iterator[str]:
         yield f"{who} passes every test."
         return
     for verdict in verdicts:
-        if verdict.unjudged:
+        if verdict.score is None:
             yield f"{who} gets no verdict from {verdict.test}: {verdict.message}"
     said = " ".join(first.message.split())
     if first.kind != wrong.kind:

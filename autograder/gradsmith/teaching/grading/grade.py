@@ -1,89 +1,124 @@
-"""`gradsmith grade`."""
+"""`gradsmith grade`: read here, run anywhere, and write here."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from nbgrader.preprocessors import AssignLatePenalties
+import psutil
+from sqlalchemy.exc import DatabaseError
 
-from gradsmith.storage import notebooks
 from gradsmith.storage.errors import Refusal
-from gradsmith.storage.files import write_atomically
-from gradsmith.teaching.authoring import master as masters
 from gradsmith.teaching.authoring import registry
 from gradsmith.teaching.authoring.master import Master
-from gradsmith.teaching.course import QUIET, Course
-from gradsmith.teaching.grading import compiler, records, submissions
-from gradsmith.teaching.grading.marking import run_tests
-from gradsmith.teaching.grading.rebuild import rebuild
+from gradsmith.teaching.course import Course
+from gradsmith.teaching.grading import desk
+from gradsmith.teaching.grading.desk import Desk, Outcome, Ready
+from gradsmith.teaching.grading.marking import Lesson, Marker, Marking, Script
+from gradsmith.teaching.grading.records import Ledger
+from gradsmith.teaching.running import confinement
+from gradsmith.teaching.running.limits import MB, Limits
 from gradsmith.teaching.running.runner import Runner
+
+Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """One entry of `gradsmith grade --json`."""
-
-    student: str
-    #: "graded", or "flagged" when there is no score and the instructor has to look.
-    status: str
-    auto_score: float | None
-    max_auto_score: float
-    notes: list[str]
+class Workers:
+    submit: Callable[[Script], "Future[Marking]"]
+    #: How many submissions they can run at once. Raises `Refusal` if they are gone.
+    capacity: Callable[[], int]
 
 
-def runner_for(course: Course) -> Runner:
-    """Honours nbgrader's own setting for the seconds that a cell may take."""
-    timeout = course.config.Execute.get(
-        "timeout", course.config.ExecutePreprocessor.get("timeout", 30)
+Hire = Callable[[Lesson], AbstractContextManager[Workers]]
+
+
+def unconfined(limits: Limits, obstacle: str, where: str = "") -> str:
+    """The warning to give before grading, or "" if students' code will be confined."""
+    reason = obstacle if limits.confine else "c.Gradsmith.confine is False"
+    return reason and (
+        f"Warning: students' code is NOT confined{where}, because {reason}. It can read and "
+        "change whatever you can, the answers and the gradebook included, and reach the network."
     )
-    return Runner(timeout if timeout and timeout > 0 else 24 * 3600)
 
 
-def grade(course: Course, lesson: str) -> Iterator[Outcome]:
-    master = masters.load(course, lesson)
-    students = submissions.students(course, lesson)
-    if not students:
-        raise Refusal(
-            f"Nobody has handed in {lesson}: each notebook belongs in "
-            f"{course.submitted.name}/STUDENT/{lesson}/."
-        )
-    registry.ensure_current(course, master)
-    compiler.prepare_for(master.template, lesson)
-    with runner_for(course) as runner:
-        for student in students:
-            yield _grade_one(course, master, runner, student)
+def default_jobs() -> int:
+    """One for each core, as far as the memory goes."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, int(psutil.virtual_memory().total // (1000 * MB))))
 
 
-def _grade_one(course: Course, master: Master, runner: Runner, student: str) -> Outcome:
-    lesson = master.name
-    folder, graded = course.submitted / student / lesson, course.autograded / student / lesson
-    tests = filter(notebooks.is_test, master.template.cells)
-    maximum = sum(float(cell.metadata.nbgrader.points) for cell in tests)
-    try:
-        submission = submissions.read(folder, lesson)
-    except Refusal as refusal:
+def locally(runner: Runner, jobs: int, say: Say) -> Hire:
+    @contextmanager
+    def hire(lesson: Lesson) -> Iterator[Workers]:
+        if warning := unconfined(lesson.limits, confinement.obstacle()):
+            say(warning)
+        marker, threads = Marker(runner, lesson), ThreadPoolExecutor(jobs)
+        try:
+            yield Workers(lambda script: threads.submit(marker.mark, script), lambda: jobs)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    return hire
+
+
+@contextmanager
+def open_desk(course: Course, master: Master, lesson: Lesson, say: Say) -> Iterator[Desk]:
+    with course.lock(master.name, say):
+        registry.ensure_current(course, master)
         with course.gradebook() as gradebook:
-            records.withdraw(gradebook, lesson, student)
-        # Left in place, it would become feedback on work that is no longer there.
-        (graded / f"{lesson}.ipynb").unlink(missing_ok=True)
-        return Outcome(student, "flagged", None, maximum, [str(refusal)])
+            yield Desk(course, master, lesson, Ledger(gradebook, master.name))
 
-    notebook, guesses = rebuild(master, submission.notebook)
-    files = submissions.other_files(folder) | master.other_files()
-    marking = run_tests(notebook, runner, files)
-    with course.gradebook() as gradebook:
-        records.open_submission(gradebook, lesson, student, submission.when)
-        score = records.record(gradebook, lesson, student, notebook, marking)
-        penalties = AssignLatePenalties(config=course.config, log=QUIET)
-        penalties.preprocess(notebook, course.resources(lesson, student))
-    if submission.when is None:
-        files.pop(Path(submissions.TIMESTAMP), None)  # nbgrader would fail on it later.
-    for path, data in files.items():
-        write_atomically(graded / path, data)
-    notebooks.write(graded / f"{lesson}.ipynb", notebook)
 
-    notes = [*submission.notes, *guesses, *marking.notes]
-    if any(verdict.unjudged for verdict in marking.verdicts):
-        notes.append(f"The other tests earned {score:g}.")
-        return Outcome(student, "flagged", None, maximum, notes)
-    return Outcome(student, "graded", score, maximum, notes)
+def grade(
+    course: Course,
+    master: Master,
+    folders: dict[str, Path],
+    limits: Limits,
+    hire: Hire,
+    say: Say,
+    *,
+    force: bool = False,
+) -> Generator[Outcome, None, None]:
+    """An outcome for each student, as it becomes known. Only a few are in memory at a time."""
+    lesson = desk.describe(course, master, limits)
+    with open_desk(course, master, lesson, say) as here, hire(lesson) as workers:
+        running: dict[Future[Marking], Ready] = {}
+        for student, folder in folders.items():
+            with _kept_to(student, here) as outcomes:
+                taken = here.take_in(student, folder, force=force)
+                if isinstance(taken, Ready):
+                    running[workers.submit(taken.script)] = taken
+                else:
+                    outcomes.append(taken)
+            yield from outcomes
+            while running and len(running) >= 2 * workers.capacity():
+                yield from _file_some(here, running)
+        while running:
+            workers.capacity()
+            yield from _file_some(here, running)
+
+
+def _file_some(here: Desk, running: dict["Future[Marking]", Ready]) -> Iterator[Outcome]:
+    for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
+        ready = running.pop(future)
+        if future.cancelled():
+            raise Refusal("The scheduler has gone. Run the command again to grade the rest.")
+        with _kept_to(ready.student, here) as outcomes:
+            outcomes.append(here.file(ready, future.result()))
+        yield from outcomes
+
+
+@contextmanager
+def _kept_to(student: str, here: Desk) -> Iterator[list[Outcome]]:
+    """A fault of ours flags one student. What would fail for all, as a full disk does, stops us."""
+    outcomes: list[Outcome] = []
+    try:
+        yield outcomes
+    except (Refusal, OSError, DatabaseError):
+        raise
+    except Exception as error:
+        reason = f"Grading failed, through no known fault of the student's: {error!r:.200}"
+        outcomes.append(here.flag(student, reason))

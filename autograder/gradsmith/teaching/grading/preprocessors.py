@@ -1,51 +1,56 @@
 """The steps of `gradsmith grade`, as preprocessors for `nbgrader autograde` and Formgrader."""
 
 import re
+import weakref
 from pathlib import Path
 from typing import Any
 
 from nbformat import NotebookNode
 from nbgrader.preprocessors import ClearHiddenTests, NbGraderPreprocessor
 
+from gradsmith.storage.errors import Refusal
 from gradsmith.storage.notebooks import is_test
+from gradsmith.teaching import options
 from gradsmith.teaching.authoring import master as masters
-from gradsmith.teaching.authoring import registry
 from gradsmith.teaching.authoring.release import Step
 from gradsmith.teaching.course import Course
-from gradsmith.teaching.grading import compiler, records, submissions
-from gradsmith.teaching.grading.grade import runner_for
-from gradsmith.teaching.grading.marking import run_tests
-from gradsmith.teaching.grading.rebuild import rebuild
+from gradsmith.teaching.grading import desk, grade
+from gradsmith.teaching.grading.marking import Lesson, Marker
+from gradsmith.teaching.running import confinement
+from gradsmith.teaching.running.runner import Runner
+
+#: nbgrader makes new preprocessors for each student. A warm worker lasts as its converter does.
+_markers: "weakref.WeakKeyDictionary[Any, tuple[Runner, dict[str, Marker]]]"
+_markers = weakref.WeakKeyDictionary()
 
 
-def _course(step: Any) -> Course:
-    """A preprocessor's parent is an exporter, whose parent is nbgrader's converter."""
-    return Course(step.parent.parent.coursedir)
+class Grade(NbGraderPreprocessor):  # type: ignore[misc]
+    """Rebuilds, runs and records a submission, from its folder."""
 
-
-class Rebuild(NbGraderPreprocessor):  # type: ignore[misc]
     def preprocess(self, nb: NotebookNode, resources: dict[str, Any]) -> Step:
-        course = _course(self)
+        converter = self.parent.parent  # A preprocessor's parent is an exporter.
+        course, student = Course(converter.coursedir), resources["nbgrader"]["student"]
         master = masters.load(course, resources["nbgrader"]["assignment"])
-        registry.ensure_current(course, master)
-        compiler.prepare_for(master.template, master.name)
-        rebuilt, notes = rebuild(master, nb)
-        for note in notes:
+        lesson = desk.describe(course, master, options.limits(course))
+        with grade.open_desk(course, master, lesson, self.log.warning) as here:
+            ready = here.take_in(student, Path(resources["metadata"]["path"]), force=True)
+            if isinstance(ready, desk.Outcome):
+                raise Refusal(" ".join(ready.notes))
+            outcome = here.file(ready, self._marker(converter, lesson).mark(ready.script))
+            if not here.notebook_of(student).exists():
+                raise Refusal(" ".join(outcome.notes))
+        for note in outcome.notes:
             self.log.warning("%s", note)
-        return rebuilt, resources
+        return ready.notebook, resources
 
-
-class RunAndRecord(NbGraderPreprocessor):  # type: ignore[misc]
-    def preprocess(self, nb: NotebookNode, resources: dict[str, Any]) -> Step:
-        course, names = _course(self), resources["nbgrader"]
-        files = submissions.other_files(Path(resources["metadata"]["path"]))
-        with runner_for(course) as runner:
-            marking = run_tests(nb, runner, files)
-        for note in marking.notes:
-            self.log.warning("%s", note)
-        with course.gradebook() as gradebook:
-            records.record(gradebook, names["assignment"], names["student"], nb, marking)
-        return nb, resources
+    def _marker(self, converter: Any, lesson: Lesson) -> Marker:
+        if converter not in _markers:
+            if warning := grade.unconfined(lesson.limits, confinement.obstacle()):
+                self.log.warning("%s", warning)
+            _markers[converter] = Runner(), {}
+            weakref.finalize(converter, _markers[converter][0].close)
+        runner, markers = _markers[converter]
+        return markers.setdefault(lesson.digest, Marker(runner, lesson))
 
 
 class HideTests(ClearHiddenTests):  # type: ignore[misc]

@@ -1,56 +1,167 @@
-"""Write marks into nbgrader's gradebook: one transaction a submission, and never a manual mark."""
+"""Write marks into nbgrader's gradebook: one transaction a submission, and never a manual mark.
 
+nbgrader's own methods commit once a cell, and find a submission's grades by scanning all of them.
+These statements use its tables and their indexes.
+"""
+
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
-from nbformat import NotebookNode
-from nbgrader.api import MissingEntry
-from nbgrader.utils import compute_checksum, determine_grade
+from nbgrader import api
+from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy.exc import IntegrityError, OperationalError
 
-from gradsmith.storage.notebooks import grade_id, grading_of
-from gradsmith.teaching.course import QUIET
-from gradsmith.teaching.grading.marking import Marking
+Answer = TypeVar("Answer")
+
+SECONDS_TO_WAIT = 60
+_STUDENTS, _SUBMISSIONS, _NOTEBOOKS, _GRADES, _COMMENTS = (
+    model.__table__
+    for model in (
+        api.Student,
+        api.SubmittedAssignment,
+        api.SubmittedNotebook,
+        api.Grade,
+        api.Comment,
+    )
+)
 
 
-def open_submission(gradebook: Any, lesson: str, student: str, when: datetime | None) -> None:
-    gradebook.update_or_create_student(student)
-    gradebook.update_or_create_submission(lesson, student, **({"timestamp": when} if when else {}))
+@dataclass(frozen=True)
+class Mark:
+    auto: float | None
+    manual: float | None
+    extra: float | None
+
+    @property
+    def score(self) -> float | None:
+        """None while nobody has marked it. nbgrader would say 0."""
+        base = self.auto if self.manual is None else self.manual
+        return None if base is None else base + (self.extra or 0)
 
 
-def record(
-    gradebook: Any, lesson: str, student: str, notebook: NotebookNode, marking: Marking
-) -> float:
-    """Store the marks of a notebook that has been run, and return the sum of its tests' scores."""
-    stored = gradebook.find_submission_notebook(lesson, lesson, student)
-    cells = {grade_id(cell): cell for cell in notebook.cells}
-    verdicts = {verdict.test: verdict for verdict in marking.verdicts}
-    total = 0.0
-    for grade in stored.grades:
-        cell, verdict = cells[grade.name], verdicts.get(grade.name)
-        if not grading_of(cell).get("grade") or (verdict and verdict.unjudged):
-            grade.auto_score = None
-        elif verdict and not verdict.passed:
-            grade.auto_score = 0.0
-        else:
-            grade.auto_score = determine_grade(cell, QUIET)[0]
-        grade.needs_manual_grade = grade.auto_score is None and grade.manual_score is None
-        total += (grade.auto_score or 0.0) if verdict else 0.0
-    for comment in stored.comments:
-        cell = cells[comment.name]
-        untouched = grading_of(cell).get("checksum") == compute_checksum(cell)
-        comment.auto_comment = (
-            "No response." if untouched and not grading_of(cell).get("task") else None
+class Ledger:
+    """One lesson's part of an open gradebook."""
+
+    def __init__(self, gradebook: Any, lesson: str) -> None:
+        self._engine = gradebook.engine
+        notebook = gradebook.find_notebook(lesson, lesson)
+        self._assignment, self._notebook = notebook.assignment_id, notebook.id
+        self._graded = {c.id: c.name for c in (*notebook.grade_cells, *notebook.task_cells)}
+        self._commented = {c.id: c.name for c in (*notebook.solution_cells, *notebook.task_cells)}
+        gradebook.db.rollback()
+
+    def _patiently(self, work: Callable[[Any], Answer]) -> Answer:
+        """Formgrader, a backup or a grader of another lesson may hold the gradebook for a while."""
+        deadline, told = time.monotonic() + SECONDS_TO_WAIT, False
+        while True:
+            try:
+                with self._engine.begin() as connection:
+                    return work(connection)
+            except (OperationalError, IntegrityError) as error:
+                passing = isinstance(error, IntegrityError) or "locked" in str(error.orig)
+                if not passing or time.monotonic() > deadline:
+                    raise
+                if not told and isinstance(error, OperationalError):
+                    print(
+                        "Waiting for the gradebook, which is locked.", file=sys.stderr, flush=True
+                    )
+                    told = True
+                time.sleep(0.2)
+
+    def _sheet(self, connection: Any, student: str) -> str | None:
+        query = (
+            select(_NOTEBOOKS.c.id)
+            .join(_SUBMISSIONS, _SUBMISSIONS.c.id == _NOTEBOOKS.c.assignment_id)
+            .where(_SUBMISSIONS.c.assignment_id == self._assignment)
+            .where(_SUBMISSIONS.c.student_id == student)
+            .where(_NOTEBOOKS.c.notebook_id == self._notebook)
         )
-    gradebook.db.commit()
-    return total
+        found: str | None = connection.scalar(query)
+        return found
 
+    def _rows(self, table: Any, cells: Mapping[str, str], student: str) -> dict[str, Any]:
+        def read(connection: Any) -> dict[str, Any]:
+            sheet = self._sheet(connection, student)
+            query = select(table).where(table.c.cell_id.in_(cells), table.c.notebook_id == sheet)
+            return {cells[row.cell_id]: row for row in connection.execute(query)} if sheet else {}
 
-def withdraw(gradebook: Any, lesson: str, student: str) -> None:
-    """The work now handed in has no marks, and an earlier attempt's must not pass for them."""
-    try:
-        stored = gradebook.find_submission_notebook(lesson, lesson, student)
-    except MissingEntry:
-        return
-    for grade in stored.grades:
-        grade.auto_score, grade.needs_manual_grade = None, grade.manual_score is None
-    gradebook.db.commit()
+        return self._patiently(read)
+
+    def marks(self, student: str) -> dict[str, Mark]:
+        """By grade id. Empty if nothing of the student's is on record."""
+        rows = self._rows(_GRADES, self._graded, student).items()
+        return {name: Mark(r.auto_score, r.manual_score, r.extra_credit) for name, r in rows}
+
+    def comments(self, student: str) -> dict[str, str]:
+        """Those that the instructor wrote, by grade id."""
+        rows = self._rows(_COMMENTS, self._commented, student).items()
+        return {name: row.manual_comment for name, row in rows if row.manual_comment}
+
+    def record(
+        self,
+        student: str,
+        when: datetime | None,
+        scores: Mapping[str, float | None],
+        unanswered: set[str],
+    ) -> None:
+        def write(connection: Any) -> None:
+            sheet = self._sheet(connection, student) or self._open(connection, student)
+            connection.execute(
+                update(_SUBMISSIONS)
+                .where(_SUBMISSIONS.c.assignment_id == self._assignment)
+                .where(_SUBMISSIONS.c.student_id == student)
+                .values(timestamp=when)
+            )
+            self._set_scores(connection, sheet, scores)
+            for cell, name in self._commented.items():
+                connection.execute(
+                    update(_COMMENTS)
+                    .where(_COMMENTS.c.cell_id == cell, _COMMENTS.c.notebook_id == sheet)
+                    .values(auto_comment="No response." if name in unanswered else None)
+                )
+
+        self._patiently(write)
+
+    def withdraw(self, student: str) -> None:
+        """The work now handed in has no marks, and an earlier attempt's must not pass for them."""
+
+        def write(connection: Any) -> None:
+            if sheet := self._sheet(connection, student):
+                self._set_scores(connection, sheet, {})
+
+        self._patiently(write)
+
+    def _set_scores(self, connection: Any, sheet: str, scores: Mapping[str, float | None]) -> None:
+        statement = (
+            update(_GRADES)
+            .where(_GRADES.c.cell_id == bindparam("cell"), _GRADES.c.notebook_id == sheet)
+            .values(
+                auto_score=bindparam("points"),
+                needs_manual_grade=_GRADES.c.manual_score.is_(None) & bindparam("unscored"),
+            )
+        )
+        rows = [
+            {"cell": cell, "points": scores.get(name), "unscored": scores.get(name) is None}
+            for cell, name in self._graded.items()
+        ]
+        if rows:
+            connection.execute(statement, rows)
+
+    def _open(self, connection: Any, student: str) -> str:
+        def row(table: Any, **values: str) -> str:
+            found = connection.scalar(select(table.c.id).filter_by(**values))
+            return str(found or connection.execute(insert(table), values).inserted_primary_key[0])
+
+        row(_STUDENTS, id=student)
+        submission = row(_SUBMISSIONS, assignment_id=self._assignment, student_id=student)
+        sheet = row(_NOTEBOOKS, assignment_id=submission, notebook_id=self._notebook)
+        for table, cells in ((_GRADES, self._graded), (_COMMENTS, self._commented)):
+            if cells:
+                connection.execute(
+                    insert(table), [dict(cell_id=c, notebook_id=sheet) for c in cells]
+                )
+        return sheet

@@ -1,9 +1,22 @@
-"""An IPython shell that records a cell's outputs as a notebook would store them."""
+"""Run a student's cells in IPython, and the lesson's own out of their reach.
 
-import base64
+The lesson's cells are compiled before any of the student's has run, and executed without IPython's
+hooks, in a namespace of their own. Names pass between the two namespaces as if there were one,
+except that what the lesson has defined stays as the lesson defined it.
+"""
+
+import ast
+import builtins
+import copy
+import dis
 import io
-import json
+import linecache
+import subprocess
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import CodeType, ModuleType
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
@@ -11,44 +24,12 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from gradsmith.checking.causes import tracebacks
-from gradsmith.checking.report import CannotJudge, GradientError
-from gradsmith.cpp.errors import CppError
+from gradsmith.teaching.running.limits import Limits
+from gradsmith.teaching.running.recording import Recorder
+from gradsmith.teaching.running.tampering import Originals
 
-Output = dict[str, Any]
-
-_MAX_TEXT, _MAX_RICH, _MAX_OUTPUTS = 10_000, 1_000_000, 100
-
-
-class _Recorder:
-    """One cell's outputs, within limits."""
-
-    def __init__(self) -> None:
-        self.outputs: list[Output] = []
-        self._text = self._rich = 0
-
-    def write(self, text: str) -> None:
-        if self._text > _MAX_TEXT or not text:
-            return
-        room = _MAX_TEXT - self._text
-        self._text += len(text)
-        if len(text) > room:
-            text = text[:room] + "\n[The rest of this cell's output was dropped.]\n"
-        if not self.outputs or self.outputs[-1]["output_type"] != "stream":
-            # Always stdout: nbgrader scores a test with any stderr as zero, even a warning.
-            self.outputs.append({"output_type": "stream", "name": "stdout", "text": ""})
-        self.outputs[-1]["text"] += text
-
-    def display(self, data: Any, metadata: Any, **fields: Any) -> None:
-        output = {"output_type": "display_data", "data": data, "metadata": metadata or {}, **fields}
-        encoded = json.dumps(output, default=_plain, skipkeys=True)
-        if self._rich + len(encoded) <= _MAX_RICH and len(self.outputs) < _MAX_OUTPUTS:
-            self._rich += len(encoded)
-            self.outputs.append(json.loads(encoded))
-
-
-def _plain(value: Any) -> str:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+Reply = dict[str, Any]
+_ABSENT = object()
 
 
 class _Stream(io.TextIOBase):
@@ -60,6 +41,9 @@ class _Stream(io.TextIOBase):
     def write(self, text: str) -> int:
         self._shell.recorder.write(text)
         return len(text)
+
+    def close(self) -> None:
+        """Later cells need it."""
 
 
 class _Publisher(DisplayPublisher):
@@ -75,55 +59,150 @@ class _Result(DisplayHook):
         """A notebook has no `Out[n]:` line."""
 
     def write_format_data(self, format_dict: Any, md_dict: Any = None) -> None:
-        recorder = self.shell.recorder  # type: ignore[union-attr]
-        recorder.display(format_dict, md_dict, output_type="execute_result", execution_count=None)
+        self.shell.recorder.display(format_dict, md_dict)  # type: ignore[union-attr]
 
 
 class RecordingShell(InteractiveShell):
-    recorder = _Recorder()
+    recorder = Recorder()
+    originals: Originals
 
     @classmethod
     def start(cls) -> "RecordingShell":
         config = Config()
         config.HistoryManager.enabled = False  # Its thread would not survive a fork.
-        return cls.instance(config=config, displayhook_class=_Result, display_pub_class=_Publisher)
+        shell = cls.instance(config=config, displayhook_class=_Result, display_pub_class=_Publisher)
+        shell.run_cell("%load_ext gradsmith\nNone")  # IPython sets much up on first use.
+        return shell
 
     def enable_gui(self, gui: Any = None) -> None:
         """There is no screen, but `%matplotlib inline` must not fail."""
 
     def showtraceback(self, *args: Any, **kwargs: Any) -> None:
-        """`record` describes the error instead."""
+        """The recorder describes the error instead."""
 
     showsyntaxerror = showindentationerror = showtraceback
 
-    def record(self, source: str) -> tuple[bool, list[Output]]:
-        """Run a cell. Returns whether it ran to its end, and its outputs."""
-        self.recorder = recorder = _Recorder()
-        sys.stdout = sys.stderr = _Stream(self)
-        result = self.run_cell(source, store_history=False)
-        error = result.error_before_exec or result.error_in_exec
-        if error is not None:
-            recorder.outputs.append(_describe(error))
-        return error is None, recorder.outputs
+    def system(self, cmd: str) -> None:
+        """`!command`, without the terminal that IPython would ask for."""
+        with subprocess.Popen(
+            self.var_expand(cmd, depth=1),
+            shell=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as process:
+            for line in process.stdout or ():
+                self.recorder.write(line)
+
+    def prepare(
+        self, cells: list[dict[str, str]], theirs: list[str], limits: Limits
+    ) -> list[Callable[[], Reply]]:
+        """A step for each cell. `theirs` are the names that the answers are meant to define."""
+        self._limits, self._lesson = limits, _Lesson(self, set(theirs))
+        self._stream, self._publisher = _Stream(self), self.display_pub
+        steps = [
+            partial(self._students, cell["source"])
+            if cell["role"] == "student"
+            else partial(self._lessons, self._compiled(cell, number), cell["role"] == "test")
+            for number, cell in enumerate(cells)
+        ]
+        return [partial(self._recorded, step) for step in steps]
+
+    def _compiled(self, cell: dict[str, str], number: int) -> list[CodeType] | SyntaxError:
+        source, name = self.transform_cell(cell["source"]), f"<lesson cell {number}>"
+        if cell["role"] != "test":  # With no source on record, no traceback quotes a hidden test.
+            linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        try:
+            tree = ast.parse(source, name)
+            shown = not source.rstrip().endswith(";") and tree.body
+            last = tree.body.pop() if shown and isinstance(tree.body[-1], ast.Expr) else None
+            codes = [compile(tree, name, "exec", dont_inherit=True)]
+            if isinstance(last, ast.Expr):
+                codes.append(compile(ast.Expression(last.value), name, "eval", dont_inherit=True))
+        except SyntaxError as error:
+            return error
+        return codes
+
+    def _recorded(self, step: Callable[[list[str]], None]) -> Reply:
+        text = int(self._limits.output_kb * 1000)
+        self.recorder = recorder = Recorder(text, self._limits.output_bytes // 2)
+        sys.stdout = sys.stderr = self._stream
+        ok, tampered = False, list[str]()
+        try:
+            step(tampered)
+            ok = True
+        except BaseException as error:
+            with suppress(Exception):  # An exception's own methods may raise.
+                recorder.error(error)
+        return {"ok": ok, "outputs": recorder.outputs, "tampered": tampered}
+
+    def _students(self, source: str, tampered: list[str]) -> None:
+        try:
+            result = self.run_cell(source, store_history=False)
+        finally:
+            tampered += self.originals.restore()
+        result.raise_error()
+
+    def _lessons(
+        self, codes: list[CodeType] | SyntaxError, is_test: bool, tampered: list[str]
+    ) -> None:
+        if isinstance(codes, SyntaxError):
+            raise codes
+        self.display_pub = self._publisher
+        try:
+            with self._lesson.entered(codes[0]) as namespace:
+                value = [eval(code, namespace) for code in codes][-1]
+        finally:
+            tampered += self.originals.restore()
+        if not is_test:
+            self.originals.include(self._lesson.own_values(), "__main__")
+        if value is not None:
+            self.recorder.display({"text/plain": repr(value)}, {}, "execute_result")
 
 
-def _describe(error: BaseException) -> Output:
-    """One line of the student's own, and no listing: neighbouring lines may be hidden tests."""
-    if isinstance(error, GradientError | CannotJudge | CppError):
-        value, lines = str(error), error._render_traceback_()
-    else:
-        lines = [tracebacks.message(error)[:_MAX_TEXT]]
-        value = lines[0].partition(": ")[2]
-        frame = tracebacks.own_frame(error)
-        if (
-            frame is not None
-            and frame.tb_frame.f_code.co_name.isidentifier()
-            and not isinstance(error, SyntaxError)
-        ):
-            lines += tracebacks.own_line(error)
-    return {
-        "output_type": "error",
-        "ename": type(error).__name__,
-        "evalue": value,
-        "traceback": lines,
-    }
+class _Lesson:
+    """The namespace of the lesson's own cells."""
+
+    def __init__(self, shell: InteractiveShell, theirs: set[str]) -> None:
+        self._shell, self._theirs = shell, theirs
+        self._module, self._students = ModuleType("__main__"), shell.user_module
+        self._names = vars(self._module)
+        self._names.update(__builtins__=builtins, get_ipython=shell.get_ipython)
+        self._reserved = {*self._names, *vars(builtins)}
+        self._defined: set[str] = set()
+        #: Copies of containers with upper-case names, such as a lesson's RULES.
+        self._constants: dict[str, Any] = {}
+
+    def own_values(self) -> list[Any]:
+        return [self._names[name] for name in self._defined - self._theirs if name in self._names]
+
+    @contextmanager
+    def entered(self, code: CodeType) -> Iterator[dict[str, Any]]:
+        names, students = self._names, vars(self._students)
+        for name, value in list(students.items()):
+            if name in self._theirs or not (name in self._defined or name in self._reserved):
+                names[name] = value
+        names.update({name: _copied(value) for name, value in self._constants.items()})
+        before = dict(names)
+        self._shell.user_module, self._shell.user_ns = self._module, names  # For magics.
+        try:
+            yield names
+        finally:
+            self._shell.user_module, self._shell.user_ns = self._students, students
+            stored = {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_NAME"}
+            for name, value in list(names.items()):
+                if name in stored or before.get(name, _ABSENT) is not value:
+                    self._defined.add(name)
+                    students[name] = value
+                    self._constants.pop(name, None)
+                if name.isupper() and name in self._defined and name not in self._theirs:
+                    self._constants[name] = _copied(value)
+
+
+def _copied(value: Any) -> Any:
+    """Plain containers are copied at every depth. What they hold is shared."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(_copied, value))
+    return copy.copy(value) if type(value) is set else value

@@ -1,79 +1,115 @@
-"""The process that runs cells. It reads jobs and writes events, each a line of JSON.
+"""The process that jobs come from: `python -m ...worker [HOME]`.
 
-A job is `{"folder", "cells"}`. The events are `{"ready"}` once, then for each job `{"pid"}`, an
-`{"ok", "outputs"}` for each cell, and `{"exit"}`. With `--fork`, each job runs in a child of this
-process, so imports are paid for once. Without it, the process runs one job and ends.
+Without HOME it runs one job from stdin to stdout. With it, stdin is a socket, and the process
+stays warm. For each message it forks a *warden*, which forks one job at a time and, as the reaper
+of its orphans, ends whatever that job started. Jobs are read only after that fork, so none finds
+another's code in its memory. When the grader goes, even by `kill -9`, these all end too.
 """
 
 import gc
-import io
 import json
 import os
+import select
+import signal
+import socket
 import sys
+from contextlib import suppress
 from importlib import import_module
-from typing import IO, Any
+from pathlib import Path
+from typing import NoReturn
 
-import torch
+import psutil
 
-from gradsmith.teaching.running.shell import RecordingShell
+from gradsmith.storage.files import remove_tree
+from gradsmith.teaching.running import confinement
+from gradsmith.teaching.running.job import Job
 
-# gradcheck imports the last of these, and with it sympy, on first use.
-_WARM = (
-    "gradsmith.lesson",
-    "gradsmith.notebook.checks",
-    "gradsmith.notebook.extension",
-    "gradsmith.notebook.graph.show",
-    "numpy.random",
-    "torch.fx.experimental.symbolic_shapes",
-)
+_DIE_WITH_PARENT, _REAP_ORPHANS = 1, 36
 
 
-def _send(events: IO[str], **event: Any) -> None:
-    # The first newline ends whatever a killed child had half written.
-    events.write(f"\n{json.dumps(event)}\n")
-    events.flush()
+def _serve(job: Job, requests: socket.socket, home: Path) -> None:
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(requests, 1 << 20, 1)
+        if not message:
+            break
+        for module in json.loads(message):
+            with suppress(Exception):
+                import_module(module)
+        job.settle()
+        gc.freeze()
+        if not os.fork():
+            requests.close()
+            try:
+                _ward(job, socket.socket(fileno=descriptors[0]))
+            finally:
+                os._exit(0)
+        os.close(descriptors[0])
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    remove_tree(home)
 
 
-def _run(shell: RecordingShell, job: dict[str, Any], events: IO[str]) -> None:
-    pid = os.getpid()
-    _send(events, pid=pid)
-    # Also a must after a fork: a child hangs in OpenMP if its parent ever used more threads.
-    torch.set_num_threads(1)
-    os.chdir(job["folder"])
-    sys.path.insert(0, job["folder"])
-    for source in job["cells"]:
-        ok, outputs = shell.record(source)
-        if os.getpid() != pid:  # The cell forked, and this is its child.
+def _ward(job: Job, grader: socket.socket) -> None:
+    """A message with two pipes starts a job, and one without ends it. Each end is reported."""
+    confinement.prctl(_REAP_ORPHANS, 1)
+    grader.send(b"%d" % os.getpid())
+    while True:
+        message, pipes, _, _ = socket.recv_fds(grader, 16, 2)
+        if not message:
             return
-        _send(events, ok=ok, outputs=outputs)
+        if not pipes:
+            continue
+        if not (pid := os.fork()):
+            grader.close()
+            _become(job, *pipes)
+        try:
+            for pipe in pipes:
+                os.close(pipe)
+            while not select.select([grader], [], [], 0.05)[0]:
+                if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    break
+        finally:
+            status = _end_all(pid)
+        grader.send(b"%d" % status)
+
+
+def _become(job: Job, reading: int, writing: int) -> NoReturn:
+    try:
+        os.setsid()
+        confinement.prctl(_DIE_WITH_PARENT, signal.SIGKILL)
+        job.run(reading, writing)
+    finally:
+        os._exit(0)
+
+
+def _end_all(pid: int) -> int:
+    for kill in (os.kill, os.killpg):
+        with suppress(OSError):
+            kill(pid, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                for orphan in psutil.Process().children(recursive=True):
+                    with suppress(psutil.Error):
+                        orphan.kill()
+    return status
 
 
 def main() -> None:
-    jobs, events = open(os.dup(0), encoding="utf-8"), open(os.dup(1), "w", encoding="utf-8")  # noqa: SIM115
+    reading, writing = os.dup(0), os.dup(1)
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)
-    sys.stdin = io.StringIO()
-    for module in _WARM:
-        import_module(module)
-    shell = RecordingShell.start()
-    os.dup2(nowhere, 2)  # Until here, it tells the runner why a start failed.
-    gc.freeze()
-    _send(events, ready=True)
-    while line := jobs.readline():
-        job = json.loads(line)
-        if "--fork" not in sys.argv:
-            _run(shell, job, events)
-            break
-        if pid := os.fork():
-            _send(events, exit=os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-        else:
-            try:
-                os.setsid()
-                jobs.close()
-                _run(shell, job, events)
-            finally:
-                os._exit(0)
+    job = Job()
+    os.dup2(nowhere, 2)  # Until here, it tells the grader why a start failed.
+    if sys.argv[1:]:
+        os.close(writing)
+        _serve(job, socket.socket(fileno=reading), Path(sys.argv[1]))
+    else:
+        job.settle()
+        job.run(reading, writing)
     os._exit(0)
 
 
