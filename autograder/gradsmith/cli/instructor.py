@@ -23,14 +23,41 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    lessons: Annotated[
+        str, typer.Option(metavar="1,2,5", help="Only these lessons. Default: all.")
+    ] = "",
+) -> None:
     """Make an nbgrader course in DIR, with the lessons ready to release."""
     from gradsmith.teaching.new_course import create
 
-    course = create(folder.expanduser())
+    course = create(folder.expanduser(), lessons.replace(",", " ").split())
     print(f"Made a course in {course.root}, with: {', '.join(course.lessons())}.")
-    print("Give students notebooks/LESSON/, and put their work in submitted/STUDENT/LESSON/.")
-    print("Then, in that folder: gradsmith grade LESSON")
+    print("Give students notebooks/LESSON/. Then, in the course folder, run gradsmith")
+    print("roster, import, grade, feedback and export. Each has --help.")
+
+
+def add(
+    lesson: Annotated[str, typer.Argument(help="A stock lesson's number, or a name of your own.")],
+    exercise: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Add this exercise to a lesson that you have."),
+    ] = None,
+) -> None:
+    """Add a stock lesson to the course, or start a lesson or an exercise from a template."""
+    from gradsmith.teaching.authoring import adding
+
+    course = here()
+    if exercise is None:
+        path, is_stock = adding.add_lesson(course, lesson)
+    else:
+        path, is_stock = adding.add_exercise(course, course.lessons([lesson])[0], exercise), False
+    if is_stock:
+        print(f"Added {path.stem}. Give students {course.relative(course.released / path.stem)}/.")
+    else:
+        print(f"Wrote the template into {course.relative(path)}. Open it afresh in JupyterLab,")
+        print(f"make it yours, then run `gradsmith build {path.stem}`, and `verify` too.")
 
 
 def build(
@@ -74,13 +101,3 @@ def verify(lessons: Lessons = None) -> None:
             problems += found
     if problems:
         raise typer.Exit(1)
-
-
-def feedback(assignment: Assignment) -> None:
-    """Write each graded student's HTML page into feedback/."""
-    from gradsmith.teaching.feedback import write_feedback
-
-    course = here()
-    lesson = course.lessons([assignment])[0]
-    pages = write_feedback(course, lesson)
-    print(f"Wrote {course.feedback.name}/STUDENT/{lesson}/{lesson}.html for {len(pages)} graded.")

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gradsmith.cli import doctor, grading, instructor, learner
+from gradsmith.cli import classroom, doctor, grading, instructor, late, learner
 from gradsmith.storage.errors import Refusal
 
 app = typer.Typer(
@@ -19,12 +19,17 @@ for _command in (learner.status, learner.reset, doctor.doctor):
     app.command(rich_help_panel="Learning")(_command)
 for _teaching in (
     instructor.init,
-    instructor.build,
-    instructor.verify,
+    classroom.roster,
+    classroom.import_,
     grading.grade,
-    instructor.feedback,
+    late.late,
+    classroom.feedback,
+    classroom.export,
+    classroom.report,
 ):
-    app.command(rich_help_panel="Teaching")(_teaching)
+    app.command(_teaching.__name__.rstrip("_"), rich_help_panel="Teaching")(_teaching)
+for _writing in (instructor.add, instructor.build, instructor.verify):
+    app.command(rich_help_panel="Writing lessons")(_writing)
 
 
 def main() -> None:

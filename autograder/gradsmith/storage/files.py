@@ -4,19 +4,22 @@ import os
 import shutil
 import subprocess
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 CLUTTER = frozenset({".ipynb_checkpoints", "__pycache__", ".DS_Store", "__MACOSX"})
 
 
-def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """Without `durable`, a power cut may damage the file, so its reader has to check it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    draft = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         with draft.open("wb") as file:
-            file.write(data)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -25,6 +28,11 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as file:
+        file.write(data)
 
 
 def remove_tree(folder: Path) -> None:

@@ -40,6 +40,8 @@ class Course:
         self.submitted: Path = self.root / directory.submitted_directory
         self.autograded: Path = self.root / directory.autograded_directory
         self.feedback: Path = self.root / directory.feedback_directory
+        #: Work that a later import has replaced.
+        self.attempts = self.root / "attempts"
         #: What gradsmith keeps beside nbgrader's gradebook.
         self.private = self.root / ".gradsmith"
 
@@ -77,7 +79,7 @@ class Course:
                 wanted = lessons.notebook_in(self.source, stray.parent.name).name
                 raise Refusal(f"{self.relative(stray)} must be named after its folder: {wanted}.")
         if not known:
-            raise Refusal(f"{self.source} has no lessons. Each is source/NAME/NAME.ipynb.")
+            raise Refusal(f"{self.source} has no lessons. Make one with `gradsmith add NAME`.")
         return known
 
     def relative(self, path: Path) -> str:

@@ -1,12 +1,13 @@
 """`gradsmith init`."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from gradsmith.storage import lessons
 from gradsmith.storage.errors import Refusal
-from gradsmith.storage.files import copy_missing, write_atomically
-from gradsmith.teaching.authoring import master, registry
+from gradsmith.storage.files import write_atomically
+from gradsmith.teaching.authoring import adding
 from gradsmith.teaching.course import CONFIG_FILE, Course
 
 _CONFIG = '''\
@@ -27,8 +28,10 @@ c.Exchange.root = str(Path(__file__).resolve().parent / "exchange")
 '''
 
 
-def create(root: Path) -> Course:
-    """Make a course with the stock lessons, ready to release."""
+def create(root: Path, names: Sequence[str] = ()) -> Course:
+    """Make a course with these stock lessons, or with all, ready to release."""
+    stock = lessons.lessons_in(lessons.packaged() / "source")
+    chosen = [adding.stock_lesson(name) for name in names] or stock
     if root.exists() and not root.is_dir():
         raise Refusal(f"{root} is a file. Name a new or empty folder for the course.")
     # Written first and removed last, so that an interrupted run can be told from a real folder.
@@ -39,17 +42,14 @@ def create(root: Path) -> Course:
         and any(not p.name.startswith(".") for p in root.iterdir())
     ):
         raise Refusal(f"{root} is not empty. Name a new or empty folder for the course.")
-    stock = lessons.packaged()
     write_atomically(marker, b"")
-    for folder in ("source", "notebooks", "solutions"):
-        copy_missing(stock / folder, root / folder)
     for folder in ("submitted", "exchange"):
         (root / folder).mkdir(exist_ok=True)
     # nbgrader uses the id in folder names and patterns.
     course_id = re.sub(r"[^A-Za-z0-9_-]+", "-", root.resolve().name).strip("-") or "course"
     write_atomically(root / CONFIG_FILE, _CONFIG.format(course_id=course_id).encode())
     course = Course.open(root)
-    for name in course.lessons():
-        registry.register(course, master.load(course, name))
+    for name in chosen:
+        adding.copy_stock(course, name)
     marker.unlink()
     return course

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from nbconvert.preprocessors import CSSHTMLHeaderPreprocessor
-from nbgrader.preprocessors import CheckCellMetadata, GetGrades
+from nbgrader.preprocessors import CheckCellMetadata, ClearMarkScheme, GetGrades
 
 from gradsmith.storage.environment import put_scripts_on_path
 from gradsmith.teaching.authoring.release import RELEASE_STEPS
@@ -22,5 +22,6 @@ def apply(config: Any, root: Path) -> None:
     config.GenerateFeedback.preprocessors = [
         GetGrades,
         preprocessors.HideTests,
+        ClearMarkScheme,
         CSSHTMLHeaderPreprocessor,
     ]

@@ -1,6 +1,7 @@
 """A lesson's entry in nbgrader's gradebook."""
 
 import copy
+from contextlib import suppress
 
 from nbgrader.api import MissingEntry
 from nbgrader.preprocessors import SaveCells
@@ -43,6 +44,21 @@ def register(course: Course, master: Master) -> None:
                 f"not added, removed or renamed. Undo that change ({changed}), or copy the "
                 "lesson to a new name."
             ) from None
+
+
+def ensure_known(course: Course, master: Master) -> None:
+    if _registered(course, master.name) is None:
+        register(course, master)
+
+
+def must_be_open(course: Course, name: str) -> None:
+    """Refuse to start on a new exercise that could not be built."""
+    with course.gradebook() as gradebook, suppress(MissingEntry):
+        if gradebook.find_notebook(name, name).num_submissions:
+            raise Refusal(
+                f"{name} has graded submissions, so nbgrader lets no cell be added to it. "
+                "Put the exercise in a new lesson."
+            )
 
 
 def ensure_current(course: Course, master: Master) -> None:

@@ -54,7 +54,12 @@ class Ready:
 
 
 def digest_of(master: Master) -> str:
-    cells = [(c.source, grading_of(c), c.metadata.get("tags")) for c in master.template.cells]
+    """Of all in a master that bears on a mark. Prose and demonstrations do not."""
+    run = script.cells_to_run(master.template)
+    counted = (
+        cell for cell in master.template.cells if cell in run or grading_of(cell).get("grade")
+    )
+    cells = [(cell.source, grading_of(cell)) for cell in counted]
     files = [(p.as_posix(), hashlib.sha256(data).hexdigest()) for p, data in master.files.items()]
     return hashlib.sha256(json.dumps([cells, files], sort_keys=True).encode()).hexdigest()
 
@@ -69,6 +74,12 @@ def describe(course: Course, master: Master, limits: Limits) -> Lesson:
         limits,
         course.secrets(),
     )
+
+
+def _may_owe_to_limits(marking: Marking, said: list[str]) -> bool:
+    signs = ("Errno", "No module named", "notebook_mb")
+    stopped = any(result.accident or not result.ran for result in marking.results)
+    return stopped or any(sign in text for sign in signs for text in said)
 
 
 class Desk:
@@ -154,16 +165,8 @@ class Desk:
         if config.get("LateSubmissionPlugin") or config.get("AssignLatePenalties"):
             resources = self._course.resources(self._master.name, student)
             AssignLatePenalties(config=config, log=QUIET).preprocess(notebook, resources)
-        limited = (
-            any(result.accident or not result.ran for result in marking.results)
-            or any(
-                word in verdict.message
-                for verdict in found
-                for word in ("Errno", "No module named")
-            )
-            or any("notebook_mb" in note for note in notes)
-        )
         notes = [one_line(note) for note in notes]
+        limited = _may_owe_to_limits(marking, [*notes, *(verdict.message for verdict in found)])
         record = Record(
             self._lesson.digest, ready.digest, found, notes, self._limits if limited else None
         )

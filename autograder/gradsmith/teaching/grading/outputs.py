@@ -1,12 +1,13 @@
 """Make a notebook's outputs from what a job sent back, which may be anything.
 
-Formgrader shows outputs as they are, in the instructor's browser. So only text and bitmaps are
-kept, and the only HTML is a check's card, drawn here afresh from its report.
+Formgrader shows outputs as they are, in the instructor's browser. So only text and pictures are
+kept, and the only HTML is written here afresh: a picture's tag, or a check's card from its report.
 """
 
 import json
 import re
 from contextlib import suppress
+from html import escape, unescape
 from typing import Any
 
 from nbformat import NotebookNode, from_dict
@@ -16,6 +17,10 @@ from gradsmith.teaching.grading.marking import error_of
 from gradsmith.teaching.running.runner import Result
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
+_BITMAPS = ("image/png", "image/jpeg")
+_PICTURE = re.compile(
+    r'<img src="(data:image/(?:png|svg\+xml);base64,[A-Za-z0-9+/=]+)" alt="([^"]*)" width="(\d+)"'
+)
 _DROPPED = "[Further output was dropped.]\n"
 
 
@@ -49,6 +54,16 @@ def stopped(text: str, name: str = "Stopped", lines: list[str] | None = None) ->
     return {"output_type": "error", "ename": name, "evalue": text, "traceback": lines or [text]}
 
 
+def picture_in(data: dict[str, str]) -> str:
+    """An output's picture as an `<img>`, inside which not even an SVG can run a script."""
+    if found := _PICTURE.match(data.get("text/html", "")):
+        return f'<img src="{found[1]}" alt="{escape(unescape(found[2]))}" width="{found[3]}">'
+    for mime in _BITMAPS:
+        if _BASE64.fullmatch(data.get(mime, "")):
+            return f'<img src="data:{mime};base64,{"".join(data[mime].split())}" alt="A figure">'
+    return ""
+
+
 def _stream(text: str) -> dict[str, Any]:
     return {"output_type": "stream", "name": "stdout", "text": text}
 
@@ -57,9 +72,11 @@ def _output(raw: dict[str, Any], count: int) -> dict[str, Any]:
     if raw["output_type"] == "stream":
         return _stream(str(raw["text"]))
     data = {"text/plain": str(raw["data"].get("text/plain", ""))}
-    for mime in ("image/png", "image/jpeg"):
+    for mime in _BITMAPS:
         if _BASE64.fullmatch(str(raw["data"].get(mime, ""))):
             data[mime] = str(raw["data"][mime])
+    if "text/html" in raw["data"] and (picture := picture_in(raw["data"])):
+        data["text/html"] = picture
     output: dict[str, Any] = {"output_type": "display_data", "data": data, "metadata": {}}
     if raw["output_type"] == "execute_result":
         output |= {"output_type": "execute_result", "execution_count": count}

@@ -1,20 +1,18 @@
 """The steps of `gradsmith grade`, as preprocessors for `nbgrader autograde` and Formgrader."""
 
-import re
 import weakref
 from pathlib import Path
 from typing import Any
 
 from nbformat import NotebookNode
-from nbgrader.preprocessors import ClearHiddenTests, NbGraderPreprocessor
+from nbgrader.preprocessors import NbGraderPreprocessor
 
 from gradsmith.storage.errors import Refusal
-from gradsmith.storage.notebooks import is_test
 from gradsmith.teaching import options
 from gradsmith.teaching.authoring import master as masters
 from gradsmith.teaching.authoring.release import Step
 from gradsmith.teaching.course import Course
-from gradsmith.teaching.grading import desk, grade
+from gradsmith.teaching.grading import desk, grade, hiding
 from gradsmith.teaching.grading.marking import Lesson, Marker
 from gradsmith.teaching.running import confinement
 from gradsmith.teaching.running.runner import Runner
@@ -53,34 +51,7 @@ class Grade(NbGraderPreprocessor):  # type: ignore[misc]
         return markers.setdefault(lesson.digest, Marker(runner, lesson))
 
 
-class HideTests(ClearHiddenTests):  # type: ignore[misc]
-    """Take hidden tests out of feedback, along with any output that quotes one."""
-
-    def preprocess_cell(self, cell: NotebookNode, resources: dict[str, Any], index: int) -> Step:
-        before = cell.source.splitlines()
-        cell, resources = super().preprocess_cell(cell, resources, index)
-        if is_test(cell):
-            hidden = [line.strip() for line in before if line.strip() not in cell.source]
-            cell.source = cell.source.rstrip()
-            for output in cell.outputs:
-                _redact(output, [line for line in hidden if len(line) > 8])
-        return cell, resources
-
-
-def _redact(output: NotebookNode, hidden: list[str]) -> None:
-    def quotes(text: str) -> bool:
-        plain = re.sub(r"\x1b\[[0-9;]*m", "", text)
-        return any(line in plain for line in hidden)
-
-    def without(text: str) -> str:
-        return "\n".join("  [a hidden test]" if quotes(line) else line for line in text.split("\n"))
-
-    if output.output_type == "error":
-        output.evalue, output.traceback = (
-            without(output.evalue),
-            list(map(without, output.traceback)),
-        )
-    elif output.output_type == "stream":
-        output.text = without(output.text)
-    elif quotes(text := output.data.get("text/plain", "")):
-        output.data = NotebookNode({"text/plain": without(text)})
+class HideTests(NbGraderPreprocessor):  # type: ignore[misc]
+    def preprocess(self, nb: NotebookNode, resources: dict[str, Any]) -> Step:
+        hiding.hide(nb)
+        return nb, resources

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from nbgrader import api
@@ -100,6 +100,22 @@ class Ledger:
         """Those that the instructor wrote, by grade id."""
         rows = self._rows(_COMMENTS, self._commented, student).items()
         return {name: row.manual_comment for name, row in rows if row.manual_comment}
+
+    def lateness(self, student: str) -> tuple[datetime | None, timedelta | None, float | None]:
+        """The time of handing in, and any extension and penalty that nbgrader's own tools set."""
+        query = (
+            select(
+                _SUBMISSIONS.c.timestamp,
+                _SUBMISSIONS.c.extension,
+                _NOTEBOOKS.c.late_submission_penalty,
+            )
+            .join(_NOTEBOOKS, _SUBMISSIONS.c.id == _NOTEBOOKS.c.assignment_id)
+            .where(_SUBMISSIONS.c.assignment_id == self._assignment)
+            .where(_SUBMISSIONS.c.student_id == student)
+            .where(_NOTEBOOKS.c.notebook_id == self._notebook)
+        )
+        row = self._patiently(lambda connection: connection.execute(query).first())
+        return (row[0], row[1], row[2]) if row else (None, None, None)
 
     def record(
         self,

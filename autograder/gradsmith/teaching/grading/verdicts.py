@@ -7,7 +7,7 @@ from nbgrader.utils import determine_grade
 
 from gradsmith.checking.kinds import KINDS
 from gradsmith.teaching.course import QUIET
-from gradsmith.teaching.grading import outputs
+from gradsmith.teaching.grading import hiding, outputs
 from gradsmith.teaching.grading.marking import Marking, Script, error_of, missing_module
 from gradsmith.teaching.grading.script import cells_to_run
 from gradsmith.teaching.running.limits import Limits
@@ -43,6 +43,10 @@ def judge(
             verdict = _verdict(node, cell, result, fault, limits)
             if result.ok and not verdict.passed:
                 node.outputs.append(from_dict(outputs.stopped(verdict.message)))
+            if error_of(result) and hiding.failed_in_sight(
+                cell.source, error_of(result).get("line")
+            ):
+                node.metadata["gradsmith"] = {"failed_in_sight": True}
             verdicts.append(verdict)
     if fault:
         return verdicts, [fault]

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import re
+import traceback
 from typing import Any
 
 from gradsmith.checking.causes import tracebacks
@@ -10,7 +12,11 @@ from gradsmith.cpp.errors import CppError
 
 Output = dict[str, Any]
 
+#: The file name that test cells are compiled under.
+TEST = "<test cell>"
+
 _MAX_OUTPUTS = 100
+_PICTURE = re.compile(r'<img src="data:image/[a-z+]+;base64,[^>]*>')
 _KEPT = ("text/plain", "image/png", "image/jpeg")
 
 
@@ -34,6 +40,8 @@ class Recorder:
 
     def display(self, data: Any, metadata: Any, kind: str = "display_data") -> None:
         kept = {mime: _plain(data[mime]) for mime in _KEPT if mime in data}
+        if picture := _PICTURE.search(str(data.get("text/html", ""))):
+            kept["text/html"] = picture[0]  # From `plot` or `show_graph`.
         if "text/plain" in kept:
             kept["text/plain"] = kept["text/plain"][: self._most_text]
         report = (metadata or {}).get("gradsmith", {}).get("report")
@@ -66,8 +74,16 @@ class Recorder:
                 "evalue": value[: self._most_text],
                 "traceback": "\n".join(lines)[: self._most_text],
                 "kind": kind,
+                "line": _line_in_the_test(error),
             }
         )
+
+
+def _line_in_the_test(error: BaseException) -> int:
+    """How far a test cell had got. A `behaviour` block raises anew, at its first line."""
+    errors = [error, *filter(None, [error.__context__])]
+    frames = (pair for e in errors for pair in traceback.walk_tb(e.__traceback__))
+    return max((line or 0 for frame, line in frames if frame.f_code.co_filename == TEST), default=0)
 
 
 def _plain(value: Any) -> str:

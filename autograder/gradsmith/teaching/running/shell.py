@@ -25,11 +25,12 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from gradsmith.teaching.running.limits import Limits
-from gradsmith.teaching.running.recording import Recorder
+from gradsmith.teaching.running.recording import TEST, Recorder
 from gradsmith.teaching.running.tampering import Originals
 
 Reply = dict[str, Any]
 _ABSENT = object()
+_MAX_FIGURES = 3
 
 
 class _Stream(io.TextIOBase):
@@ -109,8 +110,9 @@ class RecordingShell(InteractiveShell):
         return [partial(self._recorded, step) for step in steps]
 
     def _compiled(self, cell: dict[str, str], number: int) -> list[CodeType] | SyntaxError:
-        source, name = self.transform_cell(cell["source"]), f"<lesson cell {number}>"
+        source, name = self.transform_cell(cell["source"]), TEST
         if cell["role"] != "test":  # With no source on record, no traceback quotes a hidden test.
+            name = f"<lesson cell {number}>"
             linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         try:
             tree = ast.parse(source, name)
@@ -141,7 +143,17 @@ class RecordingShell(InteractiveShell):
             result = self.run_cell(source, store_history=False)
         finally:
             tampered += self.originals.restore()
+        with suppress(Exception):
+            self._show_figures()
         result.raise_error()
+
+    def _show_figures(self) -> None:
+        """As a notebook does at the end of a cell."""
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            for number in pyplot.get_fignums()[:_MAX_FIGURES]:
+                pyplot.figure(number).savefig(png := io.BytesIO(), format="png", dpi=80)
+                self.recorder.display({"image/png": png.getvalue(), "text/plain": "A figure"}, {})
+            pyplot.close("all")
 
     def _lessons(
         self, codes: list[CodeType] | SyntaxError, is_test: bool, tampered: list[str]

@@ -1,0 +1,85 @@
+"""`gradsmith late`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gradsmith.checking.report import one_line
+from gradsmith.cli.classroom import standings_for
+from gradsmith.cli.instructor import Assignment, say
+from gradsmith.storage.errors import Refusal
+
+if TYPE_CHECKING:
+    from gradsmith.teaching.classroom.standings import Standings
+
+
+def late(
+    assignment: Assignment,
+    due: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="As '2027-01-15 23:59 Europe/Berlin', or none."),
+    ] = None,
+    grace: Annotated[str | None, typer.Option(metavar="LENGTH", help="As 15m, 2h or 0.")] = None,
+    penalty: Annotated[
+        str | None, typer.Option(metavar="PERCENT", help="Of the lesson's points, for each day.")
+    ] = None,
+    extend: Annotated[
+        list[str] | None, typer.Option(metavar="STUDENT=WHEN", help="A length, a time, or none.")
+    ] = None,
+    handed_in: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STUDENT=TIME", help="A time that you know, or none."),
+    ] = None,
+    assume_days: Annotated[
+        str | None,
+        typer.Option(metavar="N", help="How late to take work of unknown time, or none."),
+    ] = None,
+) -> None:
+    """Set or show a lesson's deadline, penalty and extensions, and list who is late."""
+    from gradsmith.teaching.classroom import late
+
+    standings = standings_for(assignment)
+    course, lesson = standings.course, standings.master.name
+    with course.lock("the deadlines", say):
+        standings.policy = policy = late.load(course, lesson)
+        try:
+            policy.change(due=due, grace=grace, penalty=penalty, assume_days=assume_days)
+            for option, given, apply in (
+                ("--extend", extend, policy.extend),
+                ("--handed-in", handed_in, policy.note_time),
+            ):
+                for text in given or ():
+                    student, value = late.pair(option, text)
+                    apply(standings.roster.called(student).id, value)
+        except ValueError as error:
+            raise Refusal(f"{error}. Nothing was changed.") from None
+        if policy.due is None and (grace or penalty or extend or assume_days):
+            raise Refusal(f"{lesson} has no due date. Give --due too.")
+        if policy != late.load(course, lesson):
+            late.save(course, lesson, policy)
+    _show(standings)
+
+
+def _show(standings: "Standings") -> None:
+    policy, lesson = standings.policy, standings.master.name
+    if policy.due is None:
+        print(f"{lesson} has no due date, so nothing is late.")
+        return
+    print(f"{lesson} is due at {policy.shown(policy.due)}.")
+    print(
+        f"After {policy.grace_minutes:g} minutes of grace, each day begun costs "
+        f"{policy.percent_a_day:g}% of its {standings.maximum:g} points."
+    )
+    if policy.assumed_days is not None:
+        print(f"Work of unknown time counts as handed in {policy.assumed_days} day(s) after that.")
+    for student in sorted(policy.extensions):
+        print(
+            f"{one_line(student)} has until {policy.shown(policy.deadline(student) or policy.due)}."
+        )
+    for s in standings.all():
+        if s.days_late is None:
+            canvas = "late, says Canvas, but " if s.receipt and s.receipt.late else ""
+            print(f"{one_line(s.student.id)}: {canvas}the time is unknown.")
+        elif s.days_late:
+            when = f", at {policy.shown(s.when)}" if s.when else ", as assumed"
+            print(f"{one_line(s.student.id)}: {s.days_late} day(s) late{when}.")

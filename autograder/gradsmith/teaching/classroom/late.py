@@ -1,0 +1,157 @@
+"""Deadlines and penalties. They are applied when marks are shown, so changes need no regrade."""
+
+import math
+import re
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+
+from gradsmith.storage.errors import Refusal
+from gradsmith.teaching import times
+from gradsmith.teaching.classroom import stored
+from gradsmith.teaching.course import Course
+
+_DAY = timedelta(days=1)
+_UNITS = {"m": 1, "h": 60, "d": 24 * 60, "w": 7 * 24 * 60}
+_AMOUNT = r"(\d+(?:\.\d+)?)\s*(m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*"
+
+
+@dataclass
+class Policy:
+    """Times are in UTC, without a zone."""
+
+    #: Kept in nbgrader's gradebook, where Formgrader shows and edits it.
+    due: datetime | None = None
+    #: The deadline's zone: a name, or minutes east of UTC. Times without one are in it.
+    zone: str | int = "UTC"
+    grace_minutes: float = 0
+    #: Of the lesson's points, for each day or part of one.
+    percent_a_day: float = 0
+    #: How late to take work whose time is unknown.
+    assumed_days: int | None = None
+    #: By student: minutes after `due`, or a time of their own.
+    extensions: dict[str, float | str] = field(default_factory=dict)
+    #: By student, the times that the instructor has given.
+    handed_in: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def tzinfo(self) -> tzinfo:
+        if isinstance(self.zone, str):
+            return times.zone(self.zone)
+        return timezone(timedelta(minutes=self.zone))
+
+    def read(self, text: str) -> datetime:
+        """Raises ValueError."""
+        when = times.parse(text)
+        return times.in_utc(when if when.tzinfo else when.replace(tzinfo=self.tzinfo))
+
+    def shown(self, when: datetime) -> str:
+        return f"{when.replace(tzinfo=UTC).astimezone(self.tzinfo):%Y-%m-%d %H:%M} {self.tzinfo}"
+
+    def change(
+        self, *, due: str | None, grace: str | None, penalty: str | None, assume_days: str | None
+    ) -> None:
+        """Each is as the instructor typed it, or None to leave it be. Raises ValueError."""
+        if due is not None:
+            self._set_due(due)
+        if grace is not None:
+            if (length := minutes(grace)) is None:
+                raise ValueError(f"{grace!r} is not a length of time, such as 15m, 2h or 1d")
+            self.grace_minutes = length
+        if penalty is not None:
+            number = penalty.strip().removesuffix("%").strip().replace(",", ".")
+            if not re.fullmatch(r"\d+(\.\d+)?", number) or float(number) > 100:
+                raise ValueError(f"{penalty!r} is not a percentage from 0 to 100")
+            if 0 < float(number) < 1 and "%" not in penalty:
+                raise ValueError(f"Write {float(number) * 100:g}% or {number}%, whichever you mean")
+            self.percent_a_day = float(number)
+        if assume_days is not None:
+            if not (_is_none(assume_days) or re.fullmatch(r"\d{1,4}", assume_days)):
+                raise ValueError(f"{assume_days!r} is not a whole number of days")
+            self.assumed_days = None if _is_none(assume_days) else int(assume_days)
+
+    def _set_due(self, text: str) -> None:
+        if _is_none(text):
+            self.due = None
+            return
+        when = times.parse(text)
+        if (offset := when.utcoffset()) is None:
+            raise ValueError(
+                f"{text!r} has no time zone. Write it as 2027-01-15 23:59 Europe/Berlin"
+            )
+        self.due = times.in_utc(when)
+        self.zone = getattr(when.tzinfo, "key", None) or int(offset.total_seconds() // 60)
+
+    def extend(self, student: str, text: str) -> None:
+        if _is_none(text):
+            self.extensions.pop(student, None)
+        elif (length := minutes(text)) is not None:
+            self.extensions[student] = length
+        elif text.isdecimal():
+            raise ValueError(f"{text!r} needs a unit, as in {text}d or {text}h")
+        else:
+            self.extensions[student] = self.read(text).isoformat()
+
+    def note_time(self, student: str, text: str) -> None:
+        if _is_none(text):
+            self.handed_in.pop(student, None)
+        else:
+            self.handed_in[student] = self.read(text).isoformat()
+
+    def deadline(
+        self, student: str, nbgraders_extension: timedelta | None = None
+    ) -> datetime | None:
+        extension = self.extensions.get(student)
+        if self.due is None or isinstance(extension, str):
+            return datetime.fromisoformat(extension) if isinstance(extension, str) else None
+        if extension is None:
+            return self.due + (nbgraders_extension or timedelta())
+        # By the local clock, so that "2 days" keeps its hour when summer time begins.
+        local = self.due.replace(tzinfo=UTC).astimezone(self.tzinfo)
+        return times.in_utc(local + timedelta(minutes=extension))
+
+    def days_late(self, deadline: datetime | None, when: datetime | None) -> int | None:
+        """Days begun since the grace period ended, or None if there is no telling."""
+        if deadline is None:
+            return 0
+        if when is None:
+            if self.assumed_days is None or self.due is None:
+                return None
+            when = self.due + self.assumed_days * _DAY
+        # A deadline of 23:59 includes all of that minute.
+        over = when.replace(second=0, microsecond=0) - deadline
+        return max(0, math.ceil((over - timedelta(minutes=self.grace_minutes)) / _DAY))
+
+
+def _is_none(text: str) -> bool:
+    return text.strip().lower() == "none"
+
+
+def minutes(text: str) -> float | None:
+    """Of a length of time such as "15m", "2 days" or "1d 12h", or None if it is not one."""
+    text = text.strip().lower().removeprefix("+")
+    if not re.fullmatch(f"0|({_AMOUNT})+", text):
+        return None
+    total = sum(float(number) * _UNITS[unit[0]] for number, unit in re.findall(_AMOUNT, text))
+    return total if total < 1e7 else None
+
+
+def load(course: Course, lesson: str) -> Policy:
+    with course.gradebook() as gradebook:
+        due = gradebook.update_or_create_assignment(lesson).duedate
+    return Policy(due, **stored.load(course, f"late/{lesson}"))
+
+
+def save(course: Course, lesson: str, policy: Policy) -> None:
+    fields = asdict(policy)
+    with course.gradebook() as gradebook:
+        gradebook.find_assignment(lesson).duedate = fields.pop("due")
+        gradebook.db.flush()
+        stored.save(course, f"late/{lesson}", fields)
+        gradebook.db.commit()
+
+
+def pair(option: str, text: str) -> tuple[str, str]:
+    student, equals, value = text.rpartition("=")
+    if not equals or not student.strip():
+        raise Refusal(f"{option} takes STUDENT=VALUE, and was given {text!r}.")
+    return student.strip(), value.strip()

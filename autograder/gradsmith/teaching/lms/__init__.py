@@ -1,0 +1,1 @@
+"""The files that learning platforms and spreadsheets write, one module a format."""
