@@ -198,6 +198,9 @@ class Bench:
             case, expected, precision, scale, self.dice,
         )  # fmt: skip
         left = _without(wrong, around.within_range(actual), around.entangled(actual))
+        if left and self.options.surrogate is not None and not _without(left, around.jumps()):
+            mixed = around.within_summed_range(actual, lambda c: self.run(c, self.guide), upstream)
+            left = _without(left, mixed)
         tie = None if left else around.miscounted_tie(actual)
         if not left and not tie:
             return None

@@ -8,15 +8,18 @@ neighbouring points before it blames anything.
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor
 
 from gradsmith.checking.case import Case
 from gradsmith.checking.numbers import Dice, Precision, allowance, as_real, like
-from gradsmith.checking.run import Crash, Gradients, Run
+from gradsmith.checking.run import Crash, Gradients, Run, Upstream
 
 _PAIRS, _PAIRS_WHEN_BIG, _BIG = 16, 2, 20_000
+#: Taking outputs one by one costs a backward pass for each, at every neighbour.
+_MOST_TERMS = 400
 
 
 def _neighbours(case: Case, precision: Precision, dice: Dice) -> Iterator[Case]:
@@ -38,6 +41,16 @@ def _span(samples: Tensor, keep: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The least and greatest finite sample of each entry."""
     usable = samples.isfinite() if keep is None else samples.isfinite() & keep
     return samples.where(usable, torch.inf).amin(0), samples.where(usable, -torch.inf).amax(0)
+
+
+def _terms(upstream: Upstream) -> Iterator[Upstream]:
+    """Upstreams that add up to `upstream`, each with one entry that is not zero."""
+    for k, grad in enumerate(upstream):
+        if grad is not None:
+            for index in map(tuple, grad.nonzero().tolist()):
+                alone = torch.zeros_like(grad)
+                alone[index] = grad[index]
+                yield [alone if n == k else None for n in range(len(upstream))]
 
 
 def unsettled_outputs(
@@ -88,7 +101,8 @@ class Neighbourhood:
             {i: allowance(as_real(g), precision, scale) for i, g in expected.items()}
         )
         samples, sides = [], []
-        for neighbour in _neighbours(case, precision, dice):
+        self._neighbours = list(_neighbours(case, precision, dice))
+        for neighbour in self._neighbours:
             with suppress(Crash):
                 samples.append(self._flat(gradients(neighbour)))
                 sides.append(self._flat(dict(enumerate(neighbour.items))) > self._point)
@@ -100,6 +114,29 @@ class Neighbourhood:
         low, high = _span(torch.cat([self._samples, self._expected[None]]))
         flat = self._flat(actual)
         return self._split((low - self._room <= flat) & (flat <= high + self._room))
+
+    def within_summed_range(
+        self, actual: Gradients, run: Callable[[Case], Run], upstream: Upstream
+    ) -> dict[int, Tensor]:
+        """Entries that are valid if each output may take its own side of its own edge.
+
+        A shared argument, such as a quantiser's step, moves many outputs across their edges at
+        once. No neighbour then shows the mixture that `<` at one end and `<=` at the other gives.
+        """
+        terms = list(islice(_terms(upstream), _MOST_TERMS + 1))
+        if not terms or len(terms) > _MOST_TERMS or self._case.size > _BIG:
+            return self.within_range(actual)
+
+        def shares(case: Case) -> Tensor:
+            forward = run(case)
+            return torch.stack([self._flat(forward.backward(term, keep=True)) for term in terms])
+
+        low = high = shares(self._case)
+        for neighbour in self._neighbours:
+            with suppress(Crash):
+                low, high = _span(torch.stack([low, high, shares(neighbour)]))
+        flat = self._flat(actual)
+        return self._split((low.sum(0) - self._room <= flat) & (flat <= high.sum(0) + self._room))
 
     def jumps(self) -> dict[int, Tensor]:
         low, high = _span(self._samples)

@@ -9,7 +9,7 @@ from gradsmith.checking.bench import Bench
 from gradsmith.checking.case import Case
 from gradsmith.checking.causes.jacobians import jacobian, to_show
 from gradsmith.checking.causes.sums import is_shuffled
-from gradsmith.checking.causes.wording import arguments, evidence, setting
+from gradsmith.checking.causes.wording import advice, arguments, evidence, setting
 from gradsmith.checking.mismatch import Unusable, WrongGradient
 from gradsmith.checking.numbers import peak
 from gradsmith.checking.report import Finding
@@ -32,7 +32,12 @@ def wrong_formula(bench: Bench, seen: WrongGradient) -> Finding:
             evidence(bench, small),
             _pattern(bench, seen) or _pattern(bench, small),
         ),
-        "differentiate forward by hand at this input, and compare it with backward term by term.",
+        advice(
+            bench,
+            "differentiate forward by hand at this input, and compare it with backward term by "
+            "term.",
+            "work out the surrogate's slope at this input, and compare it with backward.",
+        ),
         jacobian=to_show(bench, small),
     )
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from gradsmith.checking.bench import Bench
 from gradsmith.checking.case import Case, is_continuous
 from gradsmith.checking.causes.jacobians import to_show
-from gradsmith.checking.causes.wording import evidence, number, setting
+from gradsmith.checking.causes.wording import advice, evidence, number, setting
 from gradsmith.checking.mismatch import Unusable, WrongGradient
 from gradsmith.checking.numbers import inner
 from gradsmith.checking.report import Finding
@@ -52,7 +52,11 @@ def wrong_sign_or_factor(bench: Bench, seen: WrongGradient) -> Finding | None:
             "wrong-sign",
             f"{who} has the wrong sign for {name}.",
             (setting(seen.case), evidence(bench, seen), "Every entry is the right one, negated."),
-            f"ask whether the output rises or falls as {name} rises.",
+            advice(
+                bench,
+                f"ask whether the output rises or falls as {name} rises.",
+                "take the sign from the surrogate rule, and not from forward.",
+            ),
         )
     size = f"{number(ratio, 6)} times the right one"
     if abs(ratio) < 0.6 and abs(1 / ratio - round(1 / ratio)) < 1e-4:
@@ -65,8 +69,12 @@ def wrong_sign_or_factor(bench: Bench, seen: WrongGradient) -> Finding | None:
             evidence(bench, seen),
             f"Every entry is {size}.{_familiar(seen, abs(ratio))}",
         ),
-        "look for a constant that forward multiplies or divides by, or that differentiating "
-        "brings down.",
+        advice(
+            bench,
+            "look for a constant that forward multiplies or divides by, or that differentiating "
+            "brings down.",
+            "compare the constants in backward with those in the surrogate rule.",
+        ),
     )
 
 

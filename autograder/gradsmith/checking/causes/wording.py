@@ -62,6 +62,11 @@ def why_untracked(run: Run) -> str:
     return "look for detach, no_grad, NumPy or mark_non_differentiable on its way."
 
 
+def advice(bench: Bench, for_true_slope: str, for_surrogate: str) -> str:
+    """The next step. Under a surrogate, studying forward would lead away from the stated rule."""
+    return for_true_slope if bench.options.surrogate is None else for_surrogate
+
+
 def setting(case: Case) -> str:
     return f"This shows with {case.note}." if case.note else ""
 

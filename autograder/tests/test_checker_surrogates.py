@@ -1,0 +1,68 @@
+"""A stated rule is judged as stated: freely at its edges, and with advice that points to it."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from functions import function, sample
+from gradsmith import diagnose
+
+STEP, TOP = torch.tensor(0.125), 7
+# Both edges of the window twice, three half-way points, one entry inside and one outside.
+ON_EDGES = STEP * torch.tensor([-7, -7, 7, 7, 0.5, -1.5, 2.5, 2.4, 16])
+WINDOWS = {
+    "closed": lambda v: v.abs() <= TOP,
+    "open": lambda v: v.abs() < TOP,
+    "half-open": lambda v: (v >= -TOP) & (v < TOP),
+}
+ROUNDINGS = {"to even": torch.round, "up": lambda v: (v + 0.5).floor()}
+
+
+def quantised(x, step):
+    return step * (x / step).clamp(-TOP, TOP).round()
+
+
+def straight_through(x, step):
+    v = (x / step).clamp(-TOP, TOP)
+    return step * (v + (v.round() - v).detach())
+
+
+def diagnose_quantiser(window, rounding, error=0.0, **options):
+    def forward(x, step):
+        return step * rounding((x / step).clamp(-TOP, TOP))
+
+    def backward(g, x, step):
+        inside = window(x / step)
+        slope = (forward(x, step) - inside * x) / step + error * (x > 1)
+        return g * inside, (g * slope).sum()
+
+    rule = {"reference": quantised, "surrogate": straight_through, "vary": ()}
+    return diagnose(function(forward, backward), ON_EDGES, STEP, **rule, **options)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("window", WINDOWS)
+def test_each_output_may_take_its_own_side_of_an_edge(window, rounding, seed):
+    assert diagnose_quantiser(WINDOWS[window], ROUNDINGS[rounding], seed=seed).findings == ()
+
+
+def test_edges_do_not_excuse_a_mistake_in_another_output():
+    report = diagnose_quantiser(WINDOWS["open"], torch.round, error=0.5)
+    assert not report.ok and "should be 7. Yours is 7.5" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("backward", "kind"),
+    [
+        (lambda g, x: g, "wrong-formula"),
+        (lambda g, x: -g * (x.abs() < 1), "wrong-sign"),
+        (lambda g, x: 2 * g * (x.abs() < 1), "wrong-factor"),
+    ],
+)
+def test_the_next_step_points_to_the_rule(backward, kind):
+    subject = function(torch.sign, backward)
+    (finding,) = diagnose(
+        subject, sample(3, 4), reference=torch.sign, surrogate=F.hardtanh
+    ).findings
+    assert finding.kind == kind and "surrogate" in finding.next_step
