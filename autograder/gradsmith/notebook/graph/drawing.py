@@ -8,10 +8,12 @@ from gradsmith.notebook.graph.model import Graph, in_bytes
 
 _CHARACTER, _LINE, _MARGIN, _WIDEST_UNSCROLLED = 7.3, 16.0, 14.0, 1000
 _INK, _FAINT, _VALUE, _GRADIENT = "#1a1a1a", "#555555", "#00609c", "#b34700"
+_MISSING, _DASHES = "#a02c6d", 'stroke-dasharray="6 4"'
 _COLOURS = {
     "leaf": ("#dcedf8", "#0072B2"),
     "builtin": ("#f2f2f2", "#8a8a8a"),
     "custom": ("#d9f3ea", "#009E73"),
+    "constant": ("#fbeaf3", _MISSING),
     "result": ("#ffffff", "#1a1a1a"),
 }
 Line = tuple[str, str]
@@ -49,7 +51,10 @@ class Drawing:
             if graph.vertices[step.vertex].style == "leaf":
                 self._boxes[step.vertex].append((f"grad {step.received[0]}", _GRADIENT))
         self._labels = [
-            [(f"↓ {e.value}", _VALUE), *([(f"↑ {e.gradient}", _GRADIENT)] if e.gradient else [])]
+            [
+                (e.value, _MISSING) if e.missing else (f"↓ {e.value}", _VALUE),
+                *([(f"↑ {e.gradient}", _GRADIENT)] if e.gradient else []),
+            ]
             for e in graph.edges
         ]
         sized = zip(graph.edges, self._labels, strict=True)
@@ -80,7 +85,7 @@ class Drawing:
         for v, (vertex, box) in enumerate(zip(graph.vertices, layout.vertices, strict=True)):
             fill, stroke = _COLOURS[vertex.style]
             border = f'"{_GRADIENT}" stroke-width="3.5"' if v == active else f'"{stroke}"'
-            radius = 12 if vertex.style in ("leaf", "result") else 3
+            radius = 12 if vertex.style in ("leaf", "constant", "result") else 3
             parts.append(_rectangle(box, radius, f'fill="{fill}" stroke={border}'))
             shown = None if v in done else 1 + len(vertex.lines)
             parts.append(_text(box, self._boxes[v][:shown], bold=True))
@@ -103,6 +108,8 @@ class Drawing:
         lines = [("↓ value or shape, going forward", _VALUE)] if graph.edges else [("", _INK)]
         if graph.steps:
             lines.append(("↑ gradient, coming back", _GRADIENT))
+        if any(edge.missing for edge in graph.edges):
+            lines.append(("dashed: a dependence that autograd did not record", _MISSING))
         if graph.saved_bytes:
             lines.append(
                 (f"{in_bytes(graph.saved_bytes)} saved, counting each tensor once", _FAINT)
@@ -128,6 +135,8 @@ class Drawing:
             path += f"V{y:.1f}"
         lit = active in (edge.producer, edge.consumer)
         stroke = f'"{_GRADIENT}" stroke-width="2.2"' if lit else '"#8a8a8a" stroke-width="1.3"'
+        if edge.missing:
+            stroke = f'"{_MISSING}" stroke-width="2.2" {_DASHES}'
         return f'<path d="{path}" fill="none" stroke={stroke}/>'
 
     def alt(self) -> str:

@@ -22,7 +22,7 @@ _NAMESPACE = re.compile(r"(\w+|\(anonymous namespace\))::")
 @dataclass
 class Vertex:
     title: str
-    style: Literal["leaf", "builtin", "custom", "result"]
+    style: Literal["leaf", "builtin", "custom", "constant", "result"]
     lines: list[str] = field(default_factory=list)
 
 
@@ -34,6 +34,8 @@ class Edge:
     consumer: int
     value: str
     gradient: str = ""
+    #: The value depends on the producer, but autograd has no record of that.
+    missing: bool = False
 
 
 @dataclass
@@ -134,6 +136,31 @@ class _Reader:
         self.graph.edges.append(Edge(self.index[node], consumer, value))
         return self.graph.edges[-1]
 
+    def add_constant(self, name: str, constant: Tensor, origin: str, source: Tensor) -> None:
+        """Put `constant` above the nodes that saved it, with its missing edge from `source`."""
+        graph, place = self.graph, (constant.data_ptr(), constant.shape)
+        users = [
+            vertex
+            for node, vertex in self.index.items()
+            if any(
+                isinstance(kept, Tensor)
+                and kept.layout == torch.strided
+                and (kept.data_ptr(), kept.shape) == place
+                for _, kept in _saved(node)
+            )
+        ]
+        if not users:
+            raise ValueError(f"No node in this graph has saved {name}, so it cannot be placed.")
+        here = len(graph.vertices)
+        graph.vertices.append(Vertex(name, "constant", ["no history"]))
+        value = summary(constant) if constant.numel() <= _SHORT else _shape(constant.shape)
+        graph.edges += [Edge(here, user, value) for user in users]
+        start = self.index.get(get_gradient_edge(source).node)
+        if start is None:
+            start = len(graph.vertices)
+            graph.vertices.append(Vertex(origin, "leaf"))
+        graph.edges.append(Edge(start, here, "missing edge", missing=True))
+
     def _vertex(self, node: Any) -> Vertex:
         if type(node).__name__ == "AccumulateGrad":
             return Vertex(self._names.get(id(node.variable), "leaf"), "leaf")
@@ -152,12 +179,19 @@ class _Reader:
 
 
 def read(
-    result: Tensor, names: Mapping[str, Tensor] | None, *, gradients: bool, saved: bool
+    result: Tensor,
+    names: Mapping[str, Tensor] | None,
+    *,
+    gradients: bool,
+    saved: bool,
+    missing: Mapping[str, str] | None = None,
 ) -> Graph:
-    names = dict(names or {})
+    names, missing = dict(names or {}), dict(missing or {})
     for name, tensor in {"The first argument": result, **names}.items():
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} should be a tensor, and is a {type(tensor).__name__}.")
+    for name, origin in missing.items():
+        _need_a_cut(names, name, origin)
     if not result.requires_grad:
         title = next((name for name, tensor in names.items() if tensor is result), "result")
         return Graph(
@@ -165,9 +199,21 @@ def read(
         )
     with torch.enable_grad():
         reader = _Reader(result, names, saved)
+        for name, origin in missing.items():
+            reader.add_constant(name, names[name], origin, names[origin])
     if gradients:
         _record_backward(reader, result, list(names.values()))
     return reader.graph
+
+
+def _need_a_cut(names: Mapping[str, Tensor], name: str, origin: str) -> None:
+    for wanted in (name, origin):
+        if wanted not in names:
+            raise ValueError(f"missing= mentions {wanted!r}, which is not among the names.")
+    if names[name].requires_grad:
+        raise ValueError(f"{name} requires grad, so autograd does not take it for a constant.")
+    if not names[origin].requires_grad:
+        raise ValueError(f"{origin} does not require grad, so no edge could start there.")
 
 
 def _record_backward(reader: _Reader, result: Tensor, named: list[Tensor]) -> None:

@@ -15,6 +15,7 @@ def show_graph(
     *,
     gradients: bool = False,
     saved: bool = True,
+    missing: Mapping[str, str] | None = None,
 ) -> None:
     """Draw the autograd graph that ends in `tensor`. Outside a notebook, print its edges.
 
@@ -25,6 +26,8 @@ def show_graph(
         gradients: Also run backward from a gradient of ones, and write what flows on each edge.
             The graph stays usable and no `.grad` changes, but hooks do fire.
         saved: List the tensors that each node keeps for backward, with their bytes.
+        missing: Edges that autograd did not record, to draw dashed. `{"d": "x"}` says that the
+            constant `d`, which some node has saved, was computed from `x`. Both are in `names`.
     """
-    drawing = Drawing(model.read(tensor, names, gradients=gradients, saved=saved))
+    drawing = Drawing(model.read(tensor, names, gradients=gradients, saved=saved, missing=missing))
     host.show(drawing.html(), drawing.text())
