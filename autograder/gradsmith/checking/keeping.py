@@ -2,18 +2,24 @@
 
 Saved-tensor hooks alone read 0 bytes for `ctx.x = x`, a closure or a global. So this notes every
 storage that the call touches, lets go of everything but the graph, and sees what survives.
+
+That is what `max_saved_bytes=` counts. It misses a copy made inside a pack hook, and NumPy or
+Python data that is not on ctx. `saved_bytes(count=...)` has two slower meters for those.
 """
 
 import gc
 import sys
+import tracemalloc
 import weakref
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import Node
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradsmith.checking.case import Case, flatten, from_example
 from gradsmith.checking.isolation import untouched
@@ -21,6 +27,9 @@ from gradsmith.checking.options import AnyFunction
 from gradsmith.checking.run import Crash, Run, walk
 from gradsmith.checking.subject import as_callable
 from gradsmith.checking.watching import Watch
+
+#: Python's free lists can hold this much that only a full collection gives back.
+_HEAP_NOISE = 4096
 
 
 @dataclass(frozen=True)
@@ -108,18 +117,94 @@ def kept_for_backward(
     return sorted(ledger.blocks() + arrays, key=lambda block: -block.nbytes)
 
 
-def saved_bytes(function: Any, *inputs: Any) -> int:
+def saved_bytes(
+    function: Any, *inputs: Any, count: Literal["tensors", "heap"] | None = None
+) -> int:
     """The bytes that `function(*inputs)` keeps alive for backward, as `check` counts them.
 
     Each storage counts once, and whole. Inputs and outputs count if the graph holds on to them,
     and a module's parameters do not. The inputs are not changed.
+
+    Args:
+        count: "tensors" counts, exactly, every storage that an operator returns, even inside a
+            saved-tensor hook. "heap" counts new Python objects and NumPy arrays, wherever they
+            are kept. It includes a few kilobytes of bookkeeping, and whatever a first call
+            imports or caches, so compare two warm calls. Neither sees a file.
     """
+    meters = {None: _bytes_as_checked, "tensors": _tensor_bytes, "heap": _heap_bytes}
+    if count not in meters:
+        raise ValueError(f"count must be 'tensors', 'heap' or None, not {count!r}.")
     case = from_example(inputs, ())
     with untouched(case.device):
         try:
-            return sum(block.nbytes for block in kept_for_backward(as_callable(function), case, 0))
+            return meters[count](as_callable(function), case)
         except Crash as crash:
             raise crash.error from None
+
+
+def _bytes_as_checked(function: AnyFunction, case: Case) -> int:
+    return sum(block.nbytes for block in kept_for_backward(function, case, 0))
+
+
+class _Operators(TorchDispatchMode):
+    """Notes what each operator returns. Unlike `Watch`, it stays on while a pack hook runs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.made: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._weights: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise the first operator imports the compiler, which takes seconds.
+
+    def note(self, value: Any) -> None:
+        storages = (tensor.untyped_storage() for tensor in _dense(value))
+        self.made.update(storage for storage in storages if storage not in self._weights)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # An activation that is wrapped in a Parameter later on is already in `made`, and stays.
+        weights = (arg for arg in args if isinstance(arg, torch.nn.Parameter))
+        self._weights.update(w.untyped_storage() for w in weights if w.layout == torch.strided)
+        result = func(*args, **(kwargs or {}))
+        self.note(result)
+        return result
+
+
+def _tensor_bytes(function: AnyFunction, case: Case) -> int:
+    operators = _Operators()
+
+    def watched(*args: Any) -> Any:
+        operators.note(args)
+        with operators:
+            return function(*args)
+
+    _graph = _graph_alone(watched, case)
+    return sum(storage.nbytes() for storage in operators.made)
+
+
+def _heap_bytes(function: AnyFunction, case: Case) -> int:
+    with ExitStack() as stack:
+        if tracemalloc.is_tracing():
+            gc.collect()  # Older garbage is traced too, and freeing it would hide new data.
+        else:
+            tracemalloc.start()
+            stack.callback(tracemalloc.stop)
+        before = tracemalloc.get_traced_memory()[0]
+        _graph = _graph_alone(function, case)
+        if tracemalloc.get_traced_memory()[0] - before > _HEAP_NOISE:
+            gc.collect()
+        return max(0, tracemalloc.get_traced_memory()[0] - before)
+
+
+def _graph_alone(function: AnyFunction, case: Case) -> list[Node | None]:
+    """Call `function`, and let go of its inputs, its outputs and its garbage."""
+    before = gc.get_stats()
+    roots = [out.grad_fn for out in _dense(Run(function, case, 0).outputs)]
+    # A full collection is slow. The call's garbage is young, unless a collection has aged it.
+    aged = [n + 1 for n, stats in enumerate(gc.get_stats()) if stats != before[n]]
+    gc.collect(min(2, max(aged, default=0)))
+    return roots
 
 
 def _unpack(tensor: Tensor) -> Tensor:
