@@ -46,7 +46,8 @@ def diagnose(
         by_hand: As `own_node`, and the node must not call autograd.
         surrogate: A function whose gradient backward must give, in place of the true one.
         max_saved_bytes: The most that forward may keep alive for backward, on `inputs`.
-        transforms: Any of "grad" (`torch.func.grad`), "jvp" and "vmap", which must work too.
+        transforms: Any of "grad" (`torch.func.grad`), "jvp", "vmap" and "compile"
+            (`torch.compile`, in one graph), which must work too. By default, none.
         vary: What may differ from `inputs`: any of "values", "scalars", "sizes", "ranks",
             "broadcasting", "strides" and "dtypes". By default, all.
         domain: Takes the same arguments as `function`, and says whether they may be tried.

@@ -54,6 +54,7 @@ _TRANSFORMS: dict[str, Probe] = {
     "grad": transforms.works_under_func_grad,
     "jvp": transforms.jvp_agrees_with_backward,
     "vmap": transforms.vmap_agrees_with_a_loop,
+    "compile": transforms.compiled_agrees_with_eager,
 }
 
 

@@ -36,6 +36,7 @@ MISTAKES = frozenset(
 #: The caller asked for these by name, or no answer was given, so they always fail.
 BROKEN_PROMISES = frozenset(
     {
+        "broken-compile",
         "broken-double-backward",
         "broken-func-grad",
         "crash",

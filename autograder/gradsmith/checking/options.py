@@ -11,7 +11,7 @@ AnyFunction = Callable[..., Any]
 Names = Iterable[str] | str
 
 ASPECTS = frozenset({"values", "scalars", "sizes", "ranks", "broadcasting", "strides", "dtypes"})
-TRANSFORMS = frozenset({"grad", "jvp", "vmap"})
+TRANSFORMS = ("grad", "jvp", "vmap", "compile")
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def chosen(option: str, given: Names | None, known: Collection[str]) -> frozense
     names = frozenset([given] if isinstance(given, str) else given)
     for name in sorted(map(str, names - frozenset(known))):
         close = get_close_matches(name, known, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(sorted(known))}."
+        listed = known if isinstance(known, tuple) else sorted(known)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(listed)}."
         raise ValueError(f"{option} has the unknown name {name!r}. {hint}")
     return names
