@@ -66,3 +66,20 @@ def test_the_next_step_points_to_the_rule(backward, kind):
         subject, sample(3, 4), reference=torch.sign, surrogate=F.hardtanh
     ).findings
     assert finding.kind == kind and "surrogate" in finding.next_step
+
+
+@pytest.mark.parametrize(
+    "spliced", [lambda x, y: x + (y - x).detach(), lambda x, y: x + (y - y)], ids=["cut", "zero"]
+)
+def test_plain_code_is_not_sent_to_a_backward_that_it_lacks(spliced):
+    x = torch.tensor([0.3, -1.2])
+    said = str(diagnose(spliced, x, 2 * x, reference=spliced, surrogate=torch.add, vary=()))
+    assert "gives no gradient for y" in said
+    assert "backward returns" not in said
+
+
+def test_a_boolean_spike_is_not_told_to_become_float64():
+    x = torch.tensor([0.3, -1.2])
+    rule = {"reference": lambda x: (x > 0).to(x.dtype), "surrogate": torch.sigmoid}
+    said = str(diagnose(lambda x: x > 0, x, **rule))
+    assert "It should be a floating-point tensor." in said

@@ -19,7 +19,7 @@ from gradsmith.checking.isolation import seed_everything
 from gradsmith.checking.mismatch import WrongGradient
 from gradsmith.checking.numbers import as_real, finite_peak, peak
 from gradsmith.checking.report import Finding
-from gradsmith.checking.run import Gradients, Upstream
+from gradsmith.checking.run import Gradients, Upstream, is_custom
 from gradsmith.checking.variations import nearby
 
 
@@ -180,12 +180,20 @@ def missing_gradient(bench: Bench, seen: WrongGradient) -> Finding | None:
         for other in (nearby(case, bench.dice), far):
             if finite_peak(bench.gradients(other, seen.upstream)[i]) > 0:
                 return None
+    details = (setting(case), evidence(bench, seen), f"Nothing that feeds {name} would learn.")
+    if not bench.subject.is_class and not any(map(is_custom, run.nodes())):
+        return Finding(
+            "missing-gradient",
+            f"{bench.subject.name} gives no gradient for {name}, which needs one.",
+            details,
+            f"follow {name} to the result. Is every path missing, detached, flat or cancelled?",
+        )
     what = "None" if i in seen.absent else "only zeros"
     frozen = "requiring grad" in case.note
     return Finding(
         "missing-gradient",
         f"{bench.subject.backward} returns {what} for {name}, which needs a gradient.",
-        (setting(case), evidence(bench, seen), f"Nothing that feeds {name} would learn."),
+        details,
         "check which entry of ctx.needs_input_grad guards it."
         if frozen
         else f"look at what backward returns in the place of {name}.",

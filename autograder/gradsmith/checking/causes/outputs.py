@@ -66,6 +66,8 @@ def _sort(value: Any, other: Any) -> str:
         return repr(value) if plain else f"a value of type {type(value).__name__}"
     if not isinstance(other, Tensor) or value.shape != other.shape:
         return f"a tensor of shape {tuple(value.shape)}"
-    return (
-        f"a tensor on {value.device}" if value.device != other.device else f"a {value.dtype} tensor"
-    )
+    if value.device != other.device:
+        return f"a tensor on {value.device}"
+    if value.is_floating_point() and not (other.is_floating_point() or other.is_complex()):
+        return "a floating-point tensor"  # The precision may be the checker's, not the example's.
+    return f"a {value.dtype} tensor"
