@@ -46,7 +46,7 @@ def numpy_slope(x):
     return 2 / torch.pi**0.5 * in_scipy(np.exp, -x * x)
 
 
-def blank(x):
+def blank(*args, **kwargs):
     raise NotImplementedError()
 
 
@@ -139,3 +139,39 @@ def test_there_is_no_verdict_if_compile_is_switched_off(monkeypatch):
 
 def test_an_error_under_a_transform_comes_with_its_cure():
     assert "setup_context" in diagnose(SIN, x, transforms="grad").findings[0].next_step
+
+
+def test_an_error_under_vmap_is_not_put_down_to_a_fake_kernel():
+    report = diagnose(lambda x: x if x.sum() > 0 else -x, x, transforms="vmap", vary=())
+    assert kinds(report) == ["wrong-vmap"] and "fake" not in str(report)
+
+
+def test_a_custom_op_goes_by_its_own_names():
+    @torch.library.custom_op("compile_tests::double", mutates_args=())
+    def twice(signal: torch.Tensor) -> torch.Tensor:
+        return 2 * signal
+
+    twice.register_autograd(lambda ctx, g: g * 0.3 + g.flip(0))
+    assert "The backward of double gives the wrong gradient for signal" in str(diagnose(twice, x))
+    twice.register_autograd(lambda ctx, g: 2 * g, setup_context=blank)
+    assert "The setup_context of double: not attempted" in str(diagnose(twice, x))
+
+
+def keep_on_ctx(ctx, inputs, output):
+    ctx.y = output
+
+
+@pytest.mark.parametrize(
+    ("forward", "setup_context", "words"),
+    [
+        (lambda x: x.exp(), blank, "Exp.setup_context: not attempted"),
+        (blank, keep_on_ctx, "Exp.forward: not attempted"),
+        (lambda x: x.exp(), lambda ctx, *_: ctx.save_for_backward(2), "Exp.setup_context raised"),
+        (lambda x: x.exp(), keep_on_ctx, "Exp.setup_context keeps its output"),
+    ],
+)
+def test_forward_is_not_blamed_for_setup_context(forward, setup_context, words):
+    methods = {"forward": forward, "setup_context": setup_context}
+    methods["backward"] = lambda ctx, g: g * ctx.y
+    exp = type("Exp", (torch.autograd.Function,), {k: staticmethod(f) for k, f in methods.items()})
+    assert words in str(diagnose(exp, x, vary=()))

@@ -83,3 +83,14 @@ def test_a_boolean_spike_is_not_told_to_become_float64():
     rule = {"reference": lambda x: (x > 0).to(x.dtype), "surrogate": torch.sigmoid}
     said = str(diagnose(lambda x: x > 0, x, **rule))
     assert "It should be a floating-point tensor." in said
+
+
+def test_a_backward_that_calls_autograd_is_sent_to_the_rule():
+    def backward(g, x):
+        with torch.enable_grad():
+            leaf = x.detach().requires_grad_()
+            return torch.autograd.grad(leaf.tanh(), leaf, g)
+
+    rule = {"reference": torch.sign, "surrogate": torch.tanh, "vary": ()}
+    (finding,) = diagnose(function(torch.sign, backward), sample(3), by_hand=True, **rule).findings
+    assert finding.kind == "uses-autograd" and "surrogate" in finding.next_step

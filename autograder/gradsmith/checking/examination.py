@@ -10,6 +10,7 @@ from gradsmith.checking.mismatch import Unusable
 from gradsmith.checking.options import Options
 from gradsmith.checking.probes import (
     authorship,
+    compiling,
     given,
     memory,
     second_order,
@@ -54,7 +55,7 @@ _TRANSFORMS: dict[str, Probe] = {
     "grad": transforms.works_under_func_grad,
     "jvp": transforms.jvp_agrees_with_backward,
     "vmap": transforms.vmap_agrees_with_a_loop,
-    "compile": transforms.compiled_agrees_with_eager,
+    "compile": compiling.compiled_agrees_with_eager,
 }
 
 

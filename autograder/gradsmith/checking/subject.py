@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._library.custom_ops import CustomOpDef
 from torch.autograd import Function
 
 from gradsmith.checking.options import AnyFunction
@@ -17,6 +18,7 @@ class Subject:
     name: str
     is_class: bool
     parameters: tuple[str, ...]
+    setup_context: AnyFunction | None = None
 
     @property
     def nothing(self) -> str:
@@ -26,6 +28,14 @@ class Subject:
     @property
     def forward(self) -> str:
         return f"{self.name}.forward" if self.is_class else self.name
+
+    @property
+    def saver(self) -> str:
+        """The code that fills ctx."""
+        if self.setup_context is None:
+            return self.forward
+        name = self.name
+        return f"{name}.setup_context" if self.is_class else f"The setup_context of {name}"
 
     @property
     def backward(self) -> str:
@@ -46,7 +56,11 @@ def describe(function: Any, reference: AnyFunction | None) -> Subject:
     if _is_function_class(owner):
         takes_ctx = owner.setup_context is Function.setup_context
         parameters = _parameters(owner.forward)[takes_ctx:]
-        return Subject(as_callable(function), one_line(owner.__name__), True, parameters)
+        setup = None if takes_ctx else owner.setup_context
+        return Subject(as_callable(function), one_line(owner.__name__), True, parameters, setup)
+    if isinstance(function, CustomOpDef):
+        parameters = _parameters(function._init_fn)
+        return Subject(function, function._name, False, parameters, function._setup_context_fn)
     name = str(getattr(function, "__name__", type(function).__name__))
     name = "the function" if name == "<lambda>" else one_line(name)
     return Subject(function, name, False, _parameters(function) or _parameters(reference))

@@ -38,10 +38,14 @@ def observation(seen: Mismatch) -> list[str]:
 
 
 def culprit(bench: Bench, seen: Mismatch) -> str:
-    forward = isinstance(seen, WrongOutput) or (
-        isinstance(seen, Raised) and seen.crash.stage == "forward"
-    )
-    return bench.subject.forward if forward else bench.subject.backward
+    subject = bench.subject
+    if isinstance(seen, Raised) and seen.crash.stage == "forward":
+        error = seen.crash.error
+        # torch looks at what was saved only after the method that saved it has returned.
+        refused = "save_for_backward can only save" in tracebacks.message(error)
+        saving = refused or tracebacks.came_through(error, subject.setup_context)
+        return subject.saver if saving else subject.forward
+    return subject.forward if isinstance(seen, WrongOutput) else subject.backward
 
 
 def stray_global(bench: Bench) -> str:

@@ -66,6 +66,11 @@ def own_frame(error: BaseException) -> TracebackType | None:
     return own[-1] if own else next(iter(frames), None)
 
 
+def came_through(error: BaseException, function: object) -> bool:
+    code = getattr(function, "__code__", None)
+    return any(frame.tb_frame.f_code is code for frame in _frames(error))
+
+
 def is_deliberate(error: BaseException) -> bool:
     """Whether the author's own `raise` or `assert` made the error, and not a call that failed."""
     frame = own_frame(error)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.autograd.graph import Node
 
-from gradsmith.checking.causes.wording import why_untracked
+from gradsmith.checking.causes.wording import advice, why_untracked
 from gradsmith.checking.report import Finding
 from gradsmith.checking.run import Run, is_custom
 from gradsmith.checking.study import Study
@@ -78,5 +78,9 @@ def derives_the_gradient_by_hand(study: Study) -> Iterator[Finding]:
             "uses-autograd",
             f"{who} asks autograd for the gradient.",
             ("That gives the right numbers, but here the task is to derive them yourself.",),
-            "differentiate forward on paper, and write that formula in backward.",
+            advice(
+                bench,
+                "differentiate forward on paper, and write that formula in backward.",
+                "work out the slope of the stated surrogate rule, and write that in backward.",
+            ),
         )

@@ -205,7 +205,7 @@ def saves_tensors_properly(study: Study) -> Iterator[Finding]:
             cycle = "It also makes a reference cycle, which keeps the graph's memory alive."
             yield Finding(
                 "tensor-on-ctx",
-                f"{bench.subject.forward} keeps {name} {where}.",
+                f"{bench.subject.saver} keeps {name} {where}.",
                 (
                     "If that tensor is later changed in place, backward uses the new values, and "
                     "nothing warns you.",
