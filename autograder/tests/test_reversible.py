@@ -171,6 +171,64 @@ def test_keeping_activations_fails(master, lesson, route):
     HOARD.clear()
 
 
+def piling(solution, stage, change):
+    """The solution, which also collects each sub-layer's result until one pass has ended."""
+
+    def collecting(blocks, run):
+        pile = []
+        handles = [
+            layer.register_forward_hook(lambda _, args, out: pile.append(change(out.detach())))
+            for block in blocks
+            for layer in block
+        ]
+        result = run()
+        for handle in handles:
+            handle.remove()
+        pile.clear()
+        return result
+
+    class ReversibleStack(solution):
+        @staticmethod
+        def forward(ctx, x1, x2, blocks, *parameters):
+            watched = blocks if stage == "forward" else []
+            return collecting(watched, lambda: solution.forward(ctx, x1, x2, blocks, *parameters))
+
+        @staticmethod
+        def backward(ctx, *grads):
+            watched = ctx.blocks if stage == "backward" else []
+            return collecting(watched, lambda: solution.backward(ctx, *grads))
+
+    return ReversibleStack
+
+
+PILES = {
+    "tensors": lambda x: x,
+    "bfloat16": lambda x: x.bfloat16(),
+    "NumPy copies": lambda x: x.numpy().copy(),
+}
+
+
+@pytest.mark.parametrize("stage", ["forward", "backward"])
+@pytest.mark.parametrize("form", PILES)
+def test_a_pile_that_lasts_for_one_pass_fails(master, lesson, stage, form):
+    stack = piling(lesson.ReversibleStack, stage, PILES[form])
+    for name in STACK_TESTS if (stage, form) == ("backward", "tensors") else STACK_TESTS[:1]:
+        with pytest.raises(GradientError, match=f"{stage} piles up activations"):
+            run_test(master, lesson, name, stack)
+
+
+def test_garbage_made_during_a_pass_is_not_a_pile(lesson):
+    def litter(x):
+        cycle = [x.clone()]
+        cycle.append(cycle)
+
+    gc.disable()
+    try:
+        lesson.expect_no_pile(piling(lesson.ReversibleStack, "backward", litter), dim=8, p=0.1)
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize("place", ["file", "buffer made in advance"])
 def test_activations_that_no_meter_sees_are_caught_when_used(master, lesson, place, tmp_path):
     buffer = np.empty((8, 20_000))
