@@ -1,5 +1,6 @@
-"""Probes for `transforms=`. Backward is right by now, so each transform must agree with it."""
+"""Probes for "grad", "jvp" and "vmap". Backward is right by now, so each must agree with it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
@@ -9,9 +10,8 @@ from torch.autograd import forward_ad
 
 from gradsmith.checking.bench import Bench
 from gradsmith.checking.case import Case, flatten, is_continuous
-from gradsmith.checking.causes import tracebacks
-from gradsmith.checking.causes.crashes import blank_finding
-from gradsmith.checking.causes.wording import contrast, entry, output_name, worst
+from gradsmith.checking.causes.transformed import first_difference, raised
+from gradsmith.checking.causes.wording import contrast, output_name
 from gradsmith.checking.isolation import seed_everything
 from gradsmith.checking.mismatch import Unusable
 from gradsmith.checking.numbers import as_real, coarsest, inner
@@ -21,6 +21,21 @@ from gradsmith.checking.study import Study
 from gradsmith.checking.variations import mixed_signs, nearby
 
 Flat = Callable[..., list[Tensor]]
+
+_CURES = {
+    r"must override the setup_context": "take ctx out of forward, and fill it in setup_context.",
+    r"does not have vmap support": "write a vmap method, or set generate_vmap_rule = True.",
+    r"must implement the jvp": "write a jvp method.",
+    r"not enough values to unpack|tuple index out of range": (
+        "backward sees what save_for_backward was given, and jvp what save_for_forward was."
+    ),
+    r"invalid number of forward gradients": (
+        "return one tangent for each output: the sum of what the inputs contribute."
+    ),
+    r"doesn't have storage": (
+        "NumPy cannot read a transform's tensors. Reach it only through a Function's apply."
+    ),
+}
 
 
 def _as_function_of(
@@ -76,28 +91,6 @@ def _subsets(case: Case) -> list[tuple[int, ...]]:
     return list(dict.fromkeys([case.wrt, *((i,) for i in case.wrt)]))
 
 
-def _raised(bench: Bench, kind: str, under: str, error: BaseException) -> Finding:
-    if tracebacks.is_blank(error):
-        frame = tracebacks.own_frame(error)
-        name = f"{bench.subject.name}.{frame.tb_frame.f_code.co_name}" if frame else under
-        return blank_finding(name, error)
-    details = (tracebacks.message(error), *tracebacks.own_line(error))
-    return Finding(kind, f"{bench.subject.name} raises an error under {under}.", details)
-
-
-def _first_difference(
-    bench: Bench, actual: list[Tensor], expected: list[Tensor], names: Sequence[str]
-) -> str:
-    for mine, right, name in zip(actual, expected, names, strict=False):
-        if mine.shape != right.shape:
-            return f"{name} should have shape {tuple(right.shape)}. Yours has {tuple(mine.shape)}."
-        if not bench.same(mine, right):
-            at = worst(torch.ones_like(as_real(mine), dtype=torch.bool), mine, right)
-            wanted, got = contrast(right[at], mine[at])
-            return f"{entry(name, at)} should be {wanted}. Yours is {got}."
-    return ""
-
-
 def works_under_func_grad(study: Study) -> Iterator[Finding]:
     bench, case = study.bench, study.base
     upstream = bench.upstream(bench.run(case))
@@ -105,10 +98,10 @@ def works_under_func_grad(study: Study) -> Iterator[Finding]:
     try:
         actual = _gradient_function(bench, case, upstream, ())()
     except (Exception, SystemExit) as error:
-        yield _raised(bench, "broken-func-grad", "torch.func.grad", error)
+        yield raised(bench, "broken-func-grad", "torch.func.grad", error, _CURES)
         return
     names = [f"The gradient at {case.names[i]}" for i in case.wrt]
-    if difference := _first_difference(bench, actual, expected, names):
+    if difference := first_difference(bench, actual, expected, names):
         summary = f"{bench.subject.name} has a different gradient under torch.func.grad."
         yield Finding("broken-func-grad", summary, (difference,))
 
@@ -133,7 +126,7 @@ def jvp_agrees_with_backward(study: Study) -> Iterator[Finding]:
                     outputs = _as_function_of(bench, case, moved)(*duals)
                     pushed = [forward_ad.unpack_dual(out).tangent for out in outputs]
             except (Exception, SystemExit) as error:
-                yield _raised(bench, "wrong-jvp", "forward-mode differentiation", error)
+                yield raised(bench, "wrong-jvp", "forward-mode differentiation", error, _CURES)
                 return
             pairs = zip(upstream, pushed, strict=False)
             actual = sum(inner(v, t) for v, t in pairs if v is not None and t is not None)
@@ -150,7 +143,9 @@ def jvp_agrees_with_backward(study: Study) -> Iterator[Finding]:
                         f"weighted sum of the output should change at the rate {right}. "
                         f"Your jvp gives {mine}.",
                     ),
-                    "multiply each input's tangent by its slope, and add the results.",
+                    "multiply each input's tangent by its slope, and add the results."
+                    if math.isfinite(actual)
+                    else "look in jvp for 0/0 or 0 * inf, as at an input that is 0.",
                 )
                 return
 
@@ -180,10 +175,10 @@ def vmap_agrees_with_a_loop(study: Study) -> Iterator[Finding]:
                         *map(torch.clone, batches)
                     )
                 except (Exception, SystemExit) as error:
-                    yield _raised(bench, "wrong-vmap", f"{under}, with {how}", error)
+                    yield raised(bench, "wrong-vmap", f"{under}, with {how}", error, _CURES)
                     return
                 expected = [torch.stack(column) for column in zip(*looped, strict=True)]
-                if difference := _first_difference(bench, actual, expected, names):
+                if difference := first_difference(bench, actual, expected, names):
                     yield Finding(
                         "wrong-vmap",
                         f"Under {under}, {bench.subject.name} disagrees with a loop.",
