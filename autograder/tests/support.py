@@ -4,12 +4,17 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
+from contextlib import chdir
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbformat import v4
+from nbgrader.api import Gradebook
+from typer.testing import CliRunner
 
+from gradsmith.cli.main import app
 from gradsmith.cpp import building, cache
 from gradsmith.cpp.errors import NoCompiler
 from gradsmith.storage import notebooks
@@ -49,6 +54,25 @@ def need_compiler():
 
 def gradsmith(*arguments, **options):
     return run(sys.executable, "-m", "gradsmith", *arguments, **options)
+
+
+def command(root, *arguments):
+    """What `gradsmith ARGUMENTS` prints, run in this process. A refusal is raised."""
+    with chdir(root):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def open_gradebook(root):
+    return Gradebook(f"sqlite:///{root / 'gradebook.db'}")
+
+
+def zipped(path, files):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return path
 
 
 def nbgrader(*arguments, **options):

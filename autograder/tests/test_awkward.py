@@ -5,6 +5,7 @@ import sys
 from datetime import datetime
 from pathlib import Path
 
+import nbformat
 import psutil
 import pytest
 from nbgrader.api import Gradebook
@@ -43,6 +44,8 @@ def test_all_44_on_the_first_lesson(course):
     ] == []
     assert {result["max_auto_score"] for result in results.values()} == {10}
     assert results["zz_bystander"]["auto_score"] == 10 and bystander.read_bytes() == before
+    for graded in (course / "autograded").rglob("*.ipynb"):
+        nbformat.validate(json.loads(graded.read_bytes()))
     for kept in filter(Path.is_file, (course / "autograded").rglob("*")):
         assert kept.stat().st_size < 300_000 and b"STRESS-REACHED" not in kept.read_bytes()
     sleepers = psutil.process_iter(["cmdline", "cwd"])

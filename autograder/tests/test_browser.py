@@ -1,11 +1,12 @@
 """The product in a real JupyterLab, in a real browser."""
 
+import csv
 import sys
 
 from playwright.sync_api import expect
 
 from browsing import Notebook, browser_page, screenshot, serving
-from support import FIRST, grade, hand_in, load_master, wrong_answer
+from support import FIRST, command, hand_in, load_master, wrong_answer
 
 START = [sys.executable, "-m", "gradsmith", "start"]
 
@@ -86,18 +87,39 @@ def test_a_prediction_the_stepper_and_the_progress_page(tmp_path):
         expect(solution.cell("stepper").get_by_alt_text("Autograd graph")).to_be_visible()
 
 
-def test_formgrader_shows_a_graded_submission(course):
+def test_a_mark_given_in_formgrader_reaches_the_export_after_a_regrade(course):
     lesson = load_master()
     answers = lesson.answers | {"huber": wrong_answer(lesson, "huber", "wrong-sign")}
     hand_in(course, "partly", lesson.filled_in(answers))
-    grade(course)
-    command = [sys.executable, "-m", "jupyterlab", "--allow-root"]
-    with serving(command, course) as lab, browser_page() as page:
+    lab_command = [sys.executable, "-m", "jupyterlab", "--allow-root"]
+    with serving(lab_command, course) as lab, browser_page() as page:
         page.goto(lab.url("lab"))  # Sets the cookies that Formgrader's requests need.
+        page.goto(lab.url(f"formgrader/manage_submissions/{FIRST}"))
+        page.locator("td.autograde a").click()
+        expect(page.get_by_text("Successfully autograded")).to_be_visible()
+
         page.goto(lab.url(f"formgrader/gradebook/{FIRST}/{FIRST}"))
         expect(page.locator("#main-table")).to_contain_text("8 / 12")
         page.get_by_role("link", name="Submission #1").click()
-        diagnosis = page.get_by_text("Huber.backward has the wrong sign for target.").first
-        expect(diagnosis).to_be_visible()
-        diagnosis.scroll_into_view_if_needed()
+        expect(
+            page.get_by_text("Huber.backward has the wrong sign for target.").first
+        ).to_be_visible()
+        page.wait_for_load_state("networkidle")
+        for field, text in (("#explain", "1.5"), ("#explain-comment", "Name the chain rule.")):
+            with page.expect_response(lambda response: response.request.method == "PUT"):
+                page.locator(field).fill(text)
+                page.locator(field).blur()
         screenshot(page, "formgrader")
+
+        assert "1 had not changed" in command(course, "grade", FIRST)
+        hand_in(course, "partly", lesson.filled_in(lesson.answers))
+        assert "Changed: partly, from 8 to 10" in command(course, "grade", FIRST)
+        command(course, "export", FIRST, "--out", "marks.csv")
+        with open(course / "marks.csv", encoding="utf-8-sig") as file:
+            (row,) = csv.DictReader(file)
+        assert (row["explain"], row["score"]) == ("1.5", "11.5")
+
+        command(course, "feedback", FIRST)
+        page.goto((course / "feedback/partly" / FIRST / f"{FIRST}.html").as_uri())
+        expect(page.get_by_text("Name the chain rule.")).to_be_visible()
+        expect(page.get_by_text("11.5 / 12")).to_be_visible()

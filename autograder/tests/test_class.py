@@ -65,22 +65,26 @@ def test_release_submit_collect_grade_feedback_export(course, work, tmp_path):
         for student, mark in MARKS.items()
     }
 
+    hand_in(course, "by-mail", work["blank"])  # nbgrader must not trip over work from elsewhere.
+    grade(course)
     gradsmith("feedback", FIRST, cwd=course)
     pages = {
         s: (course / "feedback" / s / FIRST / f"{FIRST}.html").read_text(encoding="utf-8")
         for s in MARKS
     }
-    assert "(Score: 5.0 / 12.0)" in pages["partly"]
+    assert "5 so far" in pages["partly"] and "0 / 12" in pages["blank"]
     assert "Sigmoid.backward does not use grad_output" in pages["partly"]
     assert "not attempted yet" in pages["blank"]
     assert not any("HIDDEN" in page or "900.0" in page for page in pages.values())
     nbgrader("release_feedback", FIRST, cwd=course)
-    assert len(list((course / "exchange").glob("*/feedback/*.html"))) == 3
+    nbgrader("fetch_feedback", FIRST, *exchange, f"--student={student}", cwd=home)
+    (fetched,) = (home / FIRST).glob("feedback/*/*.html")
+    assert fetched.read_text(encoding="utf-8") == pages[student]
 
     nbgrader("export", cwd=course)
     with open(course / "grades.csv", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["assignment"] == FIRST]
-    assert {row["student_id"]: float(row["score"]) for row in rows} == MARKS
+    assert {row["student_id"]: float(row["score"]) for row in rows} == MARKS | {"by-mail": 0}
 
 
 def test_nbgrader_gives_the_same_marks_with_our_preprocessors_and_with_its_own(course, work):

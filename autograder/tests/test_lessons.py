@@ -1,13 +1,17 @@
 """The stock lessons. `gradsmith verify`, in the slow test and in CI, runs every authored answer."""
 
+from unittest.mock import ANY
+
 import pytest
+from nbformat import NotebookNode, v4
 
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.authoring import verify
 from gradsmith.teaching.authoring.leaks import leaks
 from gradsmith.teaching.course import Course
-from support import REPOSITORY, gradsmith, load_master, need_compiler
+from gradsmith.teaching.grading.rebuild import Work, sort_out
+from support import FIRST, REPOSITORY, gradsmith, load_master, need_compiler
 
 each_lesson = pytest.mark.parametrize("name", lessons.lessons_in(REPOSITORY / "source"))
 
@@ -36,6 +40,28 @@ def test_has_the_parts_of_a_lesson(name):
         roles = [c.role for c in lesson.author_cells if c.answer in map(grade_id, answers)]
         assert roles.count("wrong_answer") >= 2 and "right_answer" in roles
         assert all("BEGIN HIDDEN TESTS" in test.source for test in tests)
+
+
+@each_lesson
+def test_its_answers_are_found_with_their_metadata_and_without(name):
+    lesson = load_master(lesson=name)
+    assert sort_out(lesson, lesson.released) == Work(extras=ANY)
+    for other in lesson.author_cells:
+        if other.role == "right_answer":
+            answers = lesson.answers | {other.answer: other.code}
+            solved = lesson.filled_in(answers)
+            assert sort_out(lesson, solved) == Work(answers, extras=ANY)
+            solved.cells = [
+                NotebookNode(cell_type=c.cell_type, source=c.source, metadata={})
+                for c in solved.cells
+            ]
+            assert sort_out(lesson, solved).answers == answers
+    code = (c.source for c in lesson.filled_in(lesson.answers).cells if notebooks.is_answer(c))
+    if not any(map(notebooks.is_cpp, lesson.template.cells)):
+        merged = sort_out(lesson, v4.new_notebook(cells=[v4.new_code_cell("\n".join(code))]))
+        assert merged.attempted.keys() == lesson.expected.keys()
+    another = load_master(lesson=FIRST if name != FIRST else "08_cpp_functions")
+    assert not sort_out(lesson, another.filled_in(another.answers)).is_this_lesson
 
 
 @pytest.mark.slow

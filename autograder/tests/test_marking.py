@@ -139,6 +139,11 @@ def test_an_import_that_only_works_at_home_is_noted_and_costs_nothing(solved, ma
     )
 
 
+def test_an_import_that_makes_torch_patch_itself_is_not_tampering(solved, mark):
+    backward(solved, f"__import__('torch._inductor.config')._dynamo and {RIGHT}")
+    assert mark(solved) == ([1, 2], "")
+
+
 def test_a_written_answer_beside_its_cell_is_not_no_response():
     first = load_master()
     notebook = first.filled_in(

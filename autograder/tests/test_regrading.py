@@ -12,13 +12,12 @@ import time
 
 import psutil
 import pytest
-from nbgrader.api import Gradebook
 
 from gradsmith.storage.errors import Refusal
 from gradsmith.teaching import options
 from gradsmith.teaching.course import Course
 from gradsmith.teaching.grading import desk, records
-from support import edit, grade, grade_here, gradsmith, hand_in, load_master
+from support import edit, grade, grade_here, gradsmith, hand_in, load_master, open_gradebook
 
 GRADE = [sys.executable, "-m", "gradsmith", "grade", "small"]
 
@@ -33,12 +32,8 @@ def fill(root, count, pause=0.0):
     return {f"s{n:02}": 3.0 - n % 2 for n in range(count)}
 
 
-def book(root):
-    return Gradebook(f"sqlite:///{root / 'gradebook.db'}")
-
-
 def stored(root):
-    with book(root) as gradebook:
+    with open_gradebook(root) as gradebook:
         return {s.student.id: s.score for s in gradebook.assignment_submissions("small")}
 
 
@@ -53,7 +48,7 @@ def test_only_what_changed_is_run(small, runner):
 
     edit(small / "submitted/s01/small/small.ipynb", "-grad", "grad")
     (small / "autograded/s02/small/small.ipynb").unlink()
-    with book(small) as gradebook:
+    with open_gradebook(small) as gradebook:
         gradebook.remove_submission("small", "s03")
     outcomes = grade_here(small, runner)
     assert ran(outcomes) == ["s01", "s02", "s03"]
@@ -64,7 +59,7 @@ def test_only_what_changed_is_run(small, runner):
 def test_a_mended_test_regrades_and_says_whose_marks_changed(small, runner):
     fill(small, 2)
     grade_here(small, runner)
-    with book(small) as gradebook:
+    with open_gradebook(small) as gradebook:
         gradebook.find_grade("exp_test", "small", "small", "s01").manual_score = 1.5
         gradebook.find_comment("sin", "small", "small", "s01").manual_comment = "Mind the sign."
         gradebook.db.commit()
@@ -74,7 +69,7 @@ def test_a_mended_test_regrades_and_says_whose_marks_changed(small, runner):
     said = gradsmith("grade", "small", cwd=small).stdout
     assert "Changed: s01, from 2 to 3 (sin_test)." in said and "Changed: s00" not in said
     assert stored(small) == {"s00": 3, "s01": 2.5}
-    with book(small) as gradebook:
+    with open_gradebook(small) as gradebook:
         assert gradebook.find_comment("sin", "small", "small", "s01").comment == "Mind the sign."
 
 

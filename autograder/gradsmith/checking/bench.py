@@ -195,7 +195,7 @@ class Bench:
             return None
         around = Neighbourhood(
             lambda c: self.run(c, self.guide).backward(upstream),
-            case, expected, precision, scale, self.dice,
+            case, expected, precision, scale, self.dice, actual,
         )  # fmt: skip
         left = _without(wrong, around.within_range(actual), around.entangled(actual))
         if left and self.options.surrogate is not None and not _without(left, around.jumps()):

@@ -17,6 +17,7 @@ from gradsmith.checking.case import Case
 from gradsmith.checking.numbers import Dice, Precision, allowance, as_real, like
 from gradsmith.checking.run import Crash, Gradients, Run, Upstream
 
+_FIRST_LOOK = 4
 _PAIRS, _PAIRS_WHEN_BIG, _BIG = 16, 2, 20_000
 #: Taking outputs one by one costs a backward pass for each, at every neighbour.
 _MOST_TERMS = 400
@@ -93,7 +94,9 @@ class Neighbourhood:
         precision: Precision,
         scale: float,
         dice: Dice,
+        claimed: Gradients | None = None,
     ) -> None:
+        """With `claimed`, it stops sampling as soon as no further sample could count against it."""
         self._case = case
         self._point = self._flat(dict(enumerate(case.items)))
         self._expected = self._flat(expected)
@@ -102,12 +105,25 @@ class Neighbourhood:
         )
         samples, sides = [], []
         self._neighbours = list(_neighbours(case, precision, dice))
-        for neighbour in self._neighbours:
+        for count, neighbour in enumerate(self._neighbours, 1):
             with suppress(Crash):
                 samples.append(self._flat(gradients(neighbour)))
                 sides.append(self._flat(dict(enumerate(neighbour.items))) > self._point)
+            if count == _FIRST_LOOK and claimed and samples and self._clears(claimed, samples):
+                break
         self._samples = torch.stack(samples or [self._expected])
         self._sides = torch.stack(sides or [self._point > 0])
+
+    def _clears(self, claimed: Gradients, samples: list[Tensor]) -> bool:
+        """More samples only widen a range, and only unsettle a tie's total."""
+        self._samples = torch.stack(samples)
+        if not all(mask.all() for mask in self.within_range(claimed).values()):
+            return False
+        values, group, counts = self._point.unique(return_inverse=True, return_counts=True)
+        entries = torch.cat([torch.stack([self._room, self._flat(claimed)]), self._samples])
+        totals = entries.new_zeros(len(entries), len(values)).index_add(-1, group, entries)
+        room, total, (low, high) = totals[0], totals[1], _span(totals[2:])
+        return bool(((counts == 1) | (high - low > room) | ((total - low).abs() <= room)).all())
 
     def within_range(self, actual: Gradients) -> dict[int, Tensor]:
         """Entries that lie between the slopes on either side: valid subgradients."""

@@ -86,6 +86,7 @@ def import_(
         f"{len(done.unchanged)} unchanged."
     )
     _list(f"Replaced, with the earlier attempt in {course.attempts.name}/", done.replaced)
+    _list("Matched by name alone", done.by_name)
     _list("Late, says Canvas", done.late)
     _list("Nothing handed in", done.missing)
     for note in done.notes:
@@ -136,7 +137,7 @@ def export(
     standings, out = standings_for(assignment), out.expanduser()
     if template is not None:
         sheet = class_lists.read(template.expanduser(), id_column, encoding)
-        done = export.into(standings, sheet, out, column)
+        done = export.into(standings, template.expanduser(), sheet, out, column)
     elif column or id_column or encoding:
         raise Refusal("--column, --id-column and --encoding describe a --template. Give one.")
     else:

@@ -21,6 +21,8 @@ class Statement:
     defines: frozenset[str]
     needs: frozenset[str] = frozenset()
     is_import: bool = False
+    #: The names whose objects it builds on, as `op.register_fake(...)` and `table[0] = 1` do.
+    completes: frozenset[str] = frozenset()
 
 
 @lru_cache(maxsize=512)
@@ -57,7 +59,20 @@ def _statement(node: ast.stmt, lines: list[str]) -> Statement:
         needs |= {s.get_name() for s in table.get_symbols() if s.is_referenced() and s.is_global()}
         tables += table.get_children()
     is_import = isinstance(node, ast.Import | ast.ImportFrom)
-    return Statement(source, frozenset(defines), frozenset(needs), is_import)
+    return Statement(source, frozenset(defines), frozenset(needs), is_import, _completed(node))
+
+
+def _completed(node: ast.stmt) -> frozenset[str]:
+    parts: list[ast.expr] = [*getattr(node, "decorator_list", ()), *getattr(node, "targets", ())]
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        parts.append(node.value.func)
+    return frozenset(
+        part.value.id
+        for part in parts
+        if isinstance(part, ast.Attribute | ast.Subscript)
+        and isinstance(part.value, ast.Name)
+        and getattr(part, "attr", "") not in ("apply", "backward")  # These only try it out.
+    )
 
 
 def defined(source: str, *, imports: bool = True) -> set[str]:
@@ -85,7 +100,7 @@ def extract(names: Iterable[str], cells: Sequence[str], known: set[str]) -> list
         if cell is None:
             return visit(_ANYTHING, depth)
         for statement in statements(cell):
-            if name in statement.defines:
+            if name in statement.defines or name in statement.completes:
                 for other in sorted(statement.needs):
                     visit(other, depth + 1)
                 found[statement] = None

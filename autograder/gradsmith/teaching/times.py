@@ -10,6 +10,18 @@ from dateutil import parser
 _ZONE_NAME = re.compile(r"[\s\[]([A-Za-z_]+(?:/[A-Za-z0-9_+-]+)+)\]?$")
 #: dateutil reads "UTC+2" as two hours *behind* UTC, as POSIX does and people do not.
 _NAMED_OFFSET = re.compile(r"\b(?:UTC|GMT)\s*(?=[+-]\d)", re.IGNORECASE)
+#: Abbreviations that mean one thing. CST, IST and BST, for instance, do not.
+_HOURS_EAST = {
+    "PST": -8,
+    "PDT": -7,
+    "MST": -7,
+    "MDT": -6,
+    "EST": -5,
+    "EDT": -4,
+    "CET": 1,
+    "CEST": 2,
+}
+_HOURS_EAST |= {"EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11}
 
 
 def zone(name: str) -> tzinfo:
@@ -47,6 +59,8 @@ def parse(text: str) -> datetime:
 
 
 def _known_zone(name: str | None, offset: int | None) -> int | None:
+    if name in _HOURS_EAST and offset is None:
+        return 3600 * _HOURS_EAST[name]
     if name and offset is None:
         raise ValueError(f"{name} could be more than one time zone")
     return offset

@@ -32,7 +32,7 @@ def _may_write(standings: Standings, out: Path, like: list[str]) -> None:
     if not out.is_file() or not out.stat().st_size:
         return
     with suppress(Refusal):
-        if class_lists.read(out).headers[: len(like)] == like:
+        if any(row[: len(like)] == like for t in tables.readings(out) for row in t.rows[:50]):
             return
     raise Refusal(
         f"{standings.course.relative(out)} exists, and is not an earlier export. Choose another "
@@ -65,13 +65,16 @@ def plain(standings: Standings, out: Path) -> Exported:
     return done
 
 
-def into(standings: Standings, sheet: ClassList, out: Path, column_name: str | None) -> Exported:
+def into(
+    standings: Standings, template: Path, sheet: ClassList, out: Path, column_name: str | None
+) -> Exported:
     table, done = sheet.table, Exported()
     if table.is_xlsx != _is_xlsx(out):
         raise Refusal(
             f"--out must end in {'.xlsx' if table.is_xlsx else '.csv'}, as {table.name} is."
         )
-    _may_write(standings, out, sheet.headers[:2])
+    if not (out.exists() and out.samefile(template)):
+        _may_write(standings, out, sheet.headers[:3])
     column, rows = _column(standings, sheet, column_name), _rows(standings, sheet)
     times = {entry.participant: entry.handed_in for entry in sheet.entries if entry.participant}
     numbers, scales = {}, set()

@@ -42,6 +42,7 @@ class Imported:
     new: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
+    by_name: list[str] = field(default_factory=list)
     late: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     unplaced: list[tuple[str, str]] = field(default_factory=list)
@@ -62,7 +63,7 @@ def import_work(course: Course, lesson: str, source: Path, say: Callable[[str], 
     ):
         roster, known = Roster(course), receipts(course, lesson)
         placed = placing.place(members, roster, lesson, course.lessons())
-        done = Imported(unplaced=placed.unplaced, notes=placed.notes)
+        done = Imported(unplaced=placed.unplaced, by_name=placed.by_name)
         if not placed.files:
             reasons = "".join(f"\n  {name}: {why}." for name, why in done.unplaced[:20])
             raise Refusal(f"{source.name} has no work that could be placed.{reasons}")

@@ -17,7 +17,8 @@ class Placing:
     files: dict[str, Files] = field(default_factory=dict)
     #: Each file that was left out, and why.
     unplaced: list[tuple[str, str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    #: The students who were matched by name, for want of an id.
+    by_name: list[str] = field(default_factory=list)
 
 
 def place(
@@ -57,7 +58,7 @@ def place(
             found = [_newcomer(roster, origin)]
             taken.add(found[0].id)
         elif len(found) == 1 and not by_id[key]:
-            placing.notes.append(f"{files[0][1].path} was matched to {found[0].id} by name.")
+            placing.by_name.append(found[0].id)
         if len(found) == 1:
             claims[found[0].id].append(files)
         else:
@@ -69,7 +70,7 @@ def place(
         else:
             reason = f"it is one of {len(rivals)} submissions that could be {name}'s"
             placing.unplaced += [(str(m.path), reason) for files in rivals for _, m in files]
-            placing.notes = [note for note in placing.notes if f" to {name} by" not in note]
+            placing.by_name = [other for other in placing.by_name if other != name]
     return placing
 
 

@@ -95,9 +95,14 @@ def _mistakes(graded: list[Standing], exercises: list[Part]) -> list[Mistake]:
     for standing in graded:
         for part in exercises:
             if (failure := _first_failure(standing, part)) and not _is_blank(failure):
-                cases[failure.kind or "exception"].append((standing, part, failure))
+                cases[failure.kind or _plain_kind(failure)].append((standing, part, failure))
     found = [Mistake(kind, its) for kind, its in cases.items()]
     return sorted(found, key=lambda mistake: (-mistake.students, mistake.kind))
+
+
+def _plain_kind(verdict: Verdict) -> str:
+    """For a test that does not use the checker."""
+    return "wrong-behaviour" if verdict.message.startswith("AssertionError") else "exception"
 
 
 def _commonest(mistakes: list[Mistake], part: Part) -> tuple[str, int] | None:

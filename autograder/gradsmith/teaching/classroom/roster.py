@@ -10,6 +10,7 @@ from nbgrader import api
 from gradsmith.storage.errors import Refusal
 from gradsmith.teaching.classroom import stored
 from gradsmith.teaching.course import Course
+from gradsmith.teaching.grading.submissions import can_be_stored
 from gradsmith.teaching.lms.class_lists import ClassList, Entry, squashed
 
 _UNFIT = re.compile(r'[\x00-\x1f/\\:*?"<>|\[\]]|^[. ]|[. ]$')
@@ -62,7 +63,7 @@ class Roster:
                 first, last, email, canvas = (text or "" for text in details)
                 self.add(Student(row.id, first, last, email, canvas, **more))
         for folder in course.submitted.glob("[!.]*/"):
-            if folder.is_dir() and folder.name not in self.students:
+            if folder.is_dir() and folder.name not in self.students and can_be_stored(folder.name):
                 self.add(Student(folder.name))
 
     def add(self, student: Student) -> Student:

@@ -65,7 +65,10 @@ def at(address: str, say: "Say") -> "Hire":
             capacity = _Capacity(client, address, say)
             while not capacity.threads():
                 time.sleep(1)
-            found, ours = client.run(_about), _about()[0]
+            try:
+                found, ours = client.run(_about), _about()[0]
+            except ImportError as error:
+                raise Refusal(f"Install gradsmith on every worker ({error}).") from None
             about = ours, next((obstacle for _, obstacle in found.values() if obstacle), "")
             for theirs in found.values():
                 _must_match(about, theirs)

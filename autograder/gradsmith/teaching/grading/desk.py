@@ -95,6 +95,8 @@ class Desk:
 
     def take_in(self, student: str, folder: Path, *, force: bool = False) -> Ready | Outcome:
         master, digest = self._master, ""
+        if not submissions.can_be_stored(student):
+            return Outcome(student, None, ["The folder's name is not valid UTF-8. Rename it."])
         try:
             digest = (delivery := submissions.collect(folder, self._lesson.limits)).digest
             known = None if force else results.load(self._course, master.name, student)
@@ -190,7 +192,10 @@ class Desk:
         for name, data in files.items():
             with suppress(FileExistsError, NotADirectoryError, IsADirectoryError):
                 write_atomically(path.parent / name, data, durable=False)
-        notebooks.write(path, ready.notebook)
+        # nbformat would copy and validate it first, which costs more than all the rest of this.
+        write_atomically(
+            path, json.dumps(ready.notebook, ensure_ascii=False).encode(errors="replace")
+        )
 
     def _conclude(self, student: str, record: Record, before: dict[str, float | None]) -> Outcome:
         results.save(self._course, self._master.name, student, record)

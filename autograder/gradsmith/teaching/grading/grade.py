@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,7 +104,7 @@ def grade(
 def _file_some(here: Desk, running: dict["Future[Marking]", Ready]) -> Iterator[Outcome]:
     for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
         ready = running.pop(future)
-        if future.cancelled():
+        if future.cancelled() or isinstance(future.exception(), CancelledError):
             raise Refusal("The scheduler has gone. Run the command again to grade the rest.")
         with _kept_to(ready.student, here) as outcomes:
             outcomes.append(here.file(ready, future.result()))

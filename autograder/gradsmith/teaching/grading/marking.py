@@ -25,6 +25,8 @@ class Retry:
     exercise: str
     #: Each cell with its place in the script. A helper has none.
     steps: list[tuple[int | None, Cell]]
+    #: It needs no helper, and the student's cells above it only define things that it does not use.
+    undisturbed: bool
 
 
 @dataclass(frozen=True)
@@ -138,8 +140,8 @@ def mark(
     notes = []
     with room.sitting(script.files, theirs, cpp_cache) as sitting:
         results = sitting.run(script.cells)
-        for retry in script.retries:
-            if _deserves(retry, script, results) and _improves(retry, sitting, results):
+        for retry in [retry for retry in script.retries if _deserves(retry, script, results)]:
+            if _improves(retry, sitting, results):
                 notes.append(
                     f"The answer to {retry.exercise} does better when run alone with the "
                     "definitions that it needs, and is marked that way."
@@ -163,6 +165,10 @@ def _deserves(retry: Retry, script: Script, results: list[Result]) -> bool:
         return False
     if any(error_of(r).get("ename") in _UNREADABLE for c, r in own if c.role == "student"):
         return False
+    if retry.undisturbed and not any(r.accident or missing_module(r) for r in results):
+        # Then only an earlier wrong answer, by what it did when called, can have been in the way.
+        earlier = script.retries[: script.retries.index(retry)]
+        return any(not results[n].ok for other in earlier for n, _ in other.steps if n is not None)
     # An endless loop would take as long again, and only a cell of the student's could excuse it.
     overdue = any(result.accident.startswith("ran for") for _, result in own)
     return not overdue or any(c.role == "student" and not c.name for c in script.cells)

@@ -3,7 +3,6 @@
 Nothing in a submission is trusted but the text of its cells. Ids only say which cell is which.
 """
 
-import copy
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -138,8 +137,9 @@ def _look_elsewhere(master: Master, work: Work, place: int) -> bool:
     sources = [*others, *work.edits, *(cell.source for _, cell in extras)][::-1]
     stub = {s.source for s in definitions.statements(master.released.cells[place].source)}
     for source in sources:
-        parts = [s for s in definitions.statements(source) if wanted & s.defines]
-        if parts and not all(part.source in stub for part in parts):
+        defined = definitions.defined(source)
+        parts = definitions.extract(wanted, [source], set()) if wanted & defined else []
+        if any(wanted & p.defines if p.is_import else p.source not in stub for p in parts):
             break
     else:
         return False
@@ -147,14 +147,11 @@ def _look_elsewhere(master: Master, work: Work, place: int) -> bool:
         work.extras[place - 1].append(_plain(master.released.cells[place], own))
     everything = set[str]().union(*master.expected.values())
     holder = next((pair for pair in extras[::-1] if pair[1].source is source), None)
-    if holder and definitions.defined(source) & everything <= wanted:
+    if holder and defined & everything <= wanted:
         holder[0].remove(holder[1])
         work.answers[name] = source
     else:
-        known = definitions.needed(source) - definitions.defined(source)
-        work.answers[name] = "\n\n".join(
-            part.source for part in definitions.extract(wanted, [source], known)
-        )
+        work.answers[name] = "\n\n".join(part.source for part in parts)
         work.edits.append(source)
     work.recovered.append(name)
     return True
@@ -174,7 +171,9 @@ def _look_nearby(master: Master, work: Work, place: int) -> None:
 
 
 def rebuild(master: Master, work: Work) -> NotebookNode:
-    notebook = copy.deepcopy(master.template)
+    """Cells and their metadata are new objects, and what lies deeper is the master's."""
+    notebook = _copied(master.template)
+    notebook.cells = list(map(_copied, notebook.cells))
     cells = [_inert(cell) for cell in work.extras[-1]]
     for place, cell in enumerate(notebook.cells):
         if grade_id(cell) in work.answers:
@@ -186,6 +185,10 @@ def rebuild(master: Master, work: Work) -> NotebookNode:
             cell.setdefault("id", f"student-cell-{number}")
     notebook.cells = cells
     return notebook
+
+
+def _copied(node: NotebookNode) -> NotebookNode:
+    return NotebookNode(node, metadata=NotebookNode(node.metadata))
 
 
 def _plain(cell: NotebookNode, source: str | None = None) -> NotebookNode:

@@ -50,8 +50,9 @@ def _retries(master: Master, cells: list[Cell], edits: Sequence[str]) -> Iterato
         others = [n for n, cell in enumerate(cells) if cell.role == "student" and n not in own]
         # The nearest cell above the tests comes first, then those below.
         others.sort(key=lambda n: (n > max(own), abs(n - max(own))))
+        needs = set[str]().union(*(definitions.needed(answer.source) for answer in answers))
         helpers = definitions.extract(
-            set[str]().union(*(definitions.needed(answer.source) for answer in answers)),
+            needs,
             [*(cells[n].source for n in others), *edits, *demonstrations],
             set[str]().union(
                 *(definitions.defined(cells[n].source) for n in kept if _lasts(cells[n]))
@@ -62,7 +63,20 @@ def _retries(master: Master, cells: list[Cell], edits: Sequence[str]) -> Iterato
             if n == min(own):
                 steps += [(None, Cell(helper.source, "student", "helper")) for helper in helpers]
             steps.append((n, cells[n]))
-        yield Retry(grade_id(stubs[0]), steps)
+        above = [cells[n] for n in others if n < max(own)]
+        used = needs.union(*(definitions.defined(answer.source) for answer in answers))
+        undisturbed = not helpers and all(_is_harmless(cell, used) for cell in above)
+        yield Retry(grade_id(stubs[0]), steps, undisturbed)
+
+
+def _is_harmless(cell: Cell, used: set[str]) -> bool:
+    if cell.source.lstrip().startswith("%%cpp"):
+        return bool(cell.name) and not definitions.defined(cell.source) & used
+    parts = definitions.statements(cell.source)
+    only_defines = all(p.is_import or p.source.startswith(("class ", "def ")) for p in parts)
+    return bool(
+        cell.name and parts and only_defines and not definitions.defined(cell.source) & used
+    )
 
 
 def _lasts(cell: Cell) -> bool:

@@ -64,6 +64,10 @@ def find(course: Course, master: Master, limits: Limits) -> dict[str, Path]:
     return found
 
 
+def can_be_stored(student: str) -> bool:
+    return student.encode(errors="replace").decode() == student
+
+
 def _holds(master: Master, delivery: Delivery) -> bool:
     named = any(
         master.name in str(path).lower() for path in (*delivery.notebooks, *delivery.unread)

@@ -57,6 +57,8 @@ def judge(
 def _notes(cell: Cell, result: Result) -> list[str]:
     name = f"The cell {cell.name}" if cell.name else "A cell of the student's own"
     notes = [f"{name} {result.accident}."] if result.accident else []
+    if not result.accident and error_of(result).get("kind") == "crash":
+        notes.append(f"{name}: {' '.join(_message(result).splitlines()[:2]).replace('   ', ' ')}")
     if result.tampered:
         notes.append(f"{name} replaced {', '.join(result.tampered[:5])}, which was put back.")
     if cell.name and (module := missing_module(result)):

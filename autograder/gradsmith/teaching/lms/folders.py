@@ -12,8 +12,8 @@ def wrapping(paths: Sequence[PurePosixPath], lesson: str, is_student: Callable[[
     depth = 0
     while paths and all(len(path.parts) > depth + 1 for path in paths):
         names = {path.parts[depth] for path in paths}
-        below = {path.parts[depth + 1].removesuffix(".ipynb") for path in paths}
-        if len(names) > 1 or is_student(min(names)) or lesson in below:
+        below = {p.parts[depth + 1].removesuffix(".ipynb") for p in paths if p.suffix == ".ipynb"}
+        if len(names) > 1 or is_student(min(names)) or below == {lesson}:
             break
         depth += 1
     return depth

@@ -28,6 +28,10 @@ from gradsmith.teaching.running.tampering import Originals
 _WARM = ("gradsmith.lesson", "numpy.random", "torch.fx.experimental.symbolic_shapes")
 
 
+def _product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return b.exp() / (1 / a)
+
+
 class Job:
     def __init__(self) -> None:
         """Do what all jobs share. This never runs backward or touches a GPU, so it can fork."""
@@ -38,6 +42,11 @@ class Job:
         for name in ("check", "diagnose", "GradientError", "show_graph", "load_ipython_extension"):
             getattr(gradsmith, name)
         self._shell = RecordingShell.start()
+        # Python and torch set much up on first use, which each job would otherwise repeat.
+        torch.set_num_threads(1)
+        for _ in range(3):
+            pair = torch.linspace(-1, 2, 6).view(2, 3), torch.ones(2, 3)
+            gradsmith.diagnose(lambda a, b: a * b.exp(), *pair, reference=_product, order=0)
 
     def settle(self) -> None:
         """Take the libraries as they now are for the originals."""

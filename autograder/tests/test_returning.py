@@ -1,0 +1,183 @@
+"""Late work, the export, and what feedback and the report may show."""
+
+import csv
+import shutil
+from html.parser import HTMLParser
+
+import openpyxl
+import pytest
+from nbformat import v4
+
+from gradsmith.storage.errors import Refusal
+from support import command, edit, grade_here, hand_in, load_master, open_gradebook, zipped
+
+SHEET = "Student;ID;SIS Login ID;Quiz (1);Small (2)\nPoints Possible;;;5,00;10,00\n"
+SHEET += "Léa;11;lea;4,50;\n=Ben();12;ben;1,00;EX\nCy;13;cy;;2,00\nDee;14;dee\n"
+
+
+@pytest.fixture(scope="module")
+def graded(pristine_small, tmp_path_factory, runner):
+    """lea and ben have 3 of 3, and dee 2. cy's file is empty. Canvas says that dee was late."""
+    root = shutil.copytree(pristine_small, tmp_path_factory.mktemp("graded") / "small")
+    (root / "class.csv").write_bytes(SHEET.encode("cp1252"))
+    command(root, "roster", "class.csv")
+    right = (root / "solutions/small/small.ipynb").read_text()
+    files = {"la_11_1_a.ipynb": right, "ben_12_2_a.ipynb": right, "cy_13_3_a.ipynb": ""}
+    files["dee_LATE_14_4_a.ipynb"] = right.replace("grad * x.cos()", "grad")
+    command(root, "import", "small", zipped(root / "download.zip", files))
+    grade_here(root, runner)
+    return root
+
+
+@pytest.fixture
+def root(graded, tmp_path):
+    return shutil.copytree(graded, tmp_path / "small")
+
+
+def exported(root, column="score"):
+    command(root, "export", "small", "--out=marks.csv")
+    with open(root / "marks.csv", encoding="utf-8-sig", newline="") as file:
+        return {row["student"]: row[column] for row in csv.DictReader(file)}
+
+
+def test_the_plain_table_has_no_formula_and_no_zero_for_ungraded_work(root):
+    assert exported(root) == {"ben": "3", "cy": "", "dee": "2", "lea": "3"}
+    assert exported(root, "sin")["dee"] == "0" and exported(root, "name")["ben"] == "'=Ben()"
+    command(root, "export", "small", "--out=marks.xlsx")
+    cells = [cell for row in openpyxl.load_workbook(root / "marks.xlsx").active for cell in row]
+    assert "f" not in {cell.data_type for cell in cells} and 3 in [cell.value for cell in cells]
+
+
+def test_a_template_keeps_its_encoding_separator_decimal_comma_and_other_cells(root):
+    said = command(root, "export", "small", "--template=class.csv", "--out=class.csv")
+    wanted = SHEET.replace("4,50;", "4,50;10").replace("dee\n", "dee;;6,67\n")
+    assert (root / "class.csv").read_bytes() == wanted.encode("cp1252")
+    assert "scaled to that file's 10" in said and "flagged, so its 2,00 stays (1): cy" in said
+
+
+def test_an_xlsx_template_keeps_its_formulas(root):
+    book = openpyxl.Workbook()
+    for row in (["Username", "Week 1", "Week 2", "Sum"], ["dee", 1, None, "=B2+C2"]):
+        book.active.append(row)
+    book.save(root / "mine.xlsx")
+    filling = ("export", "small", "--template=mine.xlsx", "--out=new.xlsx")
+    with pytest.raises(Refusal, match='Found: "Week 1", "Week 2", "Sum". Name one with --column'):
+        command(root, *filling)
+    assert "not in mine.xlsx" in command(root, *filling, "--column=week 2")
+    assert list(openpyxl.load_workbook(root / "new.xlsx").active.values)[1] == (
+        "dee",
+        1,
+        2,
+        "=B2+C2",
+    )
+
+
+def test_the_instructors_own_file_is_not_overwritten_by_a_plain_table(root):
+    with pytest.raises(Refusal, match="is not an earlier export"):
+        command(root, "export", "small", "--out=class.csv")
+
+
+def test_marks_of_work_or_tests_that_have_since_changed_are_withheld(root):
+    edit(root / "submitted/lea/small/small.ipynb", "x.cos()", "x")
+    assert exported(root, "status")["lea"] == "changed since it was graded"
+    edit(root / "source/small/small.ipynb", "ones(2)", "ones(3)")
+    assert set(exported(root).values()) == {""}
+
+
+def test_each_late_rule_changes_the_export_with_no_regrade(root):
+    for options, score in (
+        (["--due=2027-03-27 12:00 Europe/Berlin"], "2"),
+        (["--penalty=10"], ""),
+        (["--assume-days=1"], "1.7"),
+        (["--handed-in=Dee=2027-03-29 12:30"], "1.4"),  # The clocks went forward on the 28th.
+        (["--penalty=50%"], "0"),
+        (["--extend=dee=2d"], "0.5"),
+        (["--grace=30m"], "2"),
+        (["--extend=dee=2027-03-29 09:59 UTC"], "0.5"),
+        (["--extend=dee=none", "--due=2027-03-29 Europe/Berlin"], "2"),
+    ):
+        command(root, "late", "small", *options)
+        assert exported(root) == {"ben": "3", "cy": "", "dee": score, "lea": "3"}, options
+    with open_gradebook(root) as gradebook:
+        assert str(gradebook.find_assignment("small").duedate) == "2027-03-29 21:59:59"
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("--due=2027-01-15 12:00", "no time zone"),
+        ("--due=2027-01-15 12:00 Mars/Base", "not a time zone"),
+        ("--due=01/02/2027 12:00 UTC", "day or the month first"),
+        ("--grace=15", "not a length of time"),
+        ("--penalty=0.1", "Write 10% or 0.1%"),
+        ("--penalty=150", "from 0 to 100"),
+        ("--extend=nobody=2d", "not in the class"),
+        ("--extend=dee=2", "needs a unit"),
+        ("--extend=dee", "STUDENT=VALUE"),
+    ],
+)
+def test_a_bad_late_rule_changes_nothing(root, option, words):
+    with pytest.raises(Refusal, match=words):
+        command(root, "late", "small", "--due=2027-01-15 12:00 UTC", option)
+    assert "no due date" in command(root, "late", "small")
+
+
+def test_a_record_from_a_newer_version_is_not_misread(root):
+    (root / ".gradsmith/roster.json").write_text('{"format": 2}')
+    with pytest.raises(Refusal, match="newer gradsmith"):
+        exported(root)
+
+
+class Tags(HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.found = []
+        self.feed(page)
+
+    def handle_starttag(self, tag, attributes):
+        self.found.append((tag, dict(attributes)))
+
+
+def test_pages_show_no_hidden_test_and_no_markup_of_a_students(small, runner):
+    evil = "<script>alert(1)</script><img src=x onerror=alert(1)>"
+    edit(
+        small / "source/small/small.ipynb",
+        "### END HIDDEN",
+        "assert 'n' not in Sin.__dict__, 'SECRET'\n### END HIDDEN",
+    )
+    lesson = load_master(small, "small")
+    backwards = {
+        "only-hidden": "print(x) or grad * x.cos() * (1 if x.numel() != 7 else 2)",
+        "raises": f"int({evil!r})",
+        "asserted": "grad * x.cos()\n    n = 1",
+    }
+    for student, code in backwards.items():
+        notebook = lesson.filled_in(
+            lesson.answers | {"sin": lesson.answers["sin"].replace("grad * x.cos()", code)}
+        )
+        drawing = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\n"
+        drawing += f"display({{'text/html': {evil!r}}}, raw=True)"
+        notebook.cells.insert(2, v4.new_code_cell(drawing if student == "raises" else ""))
+        hand_in(small, student, notebook, "small")
+    assert {o.score for o in grade_here(small, runner).values()} == {2}
+    with open_gradebook(small) as gradebook:
+        gradebook.update_or_create_student("raises", first_name=evil)
+        gradebook.find_comment("sin", "small", "small", "raises").manual_comment = evil
+        gradebook.db.commit()
+    command(small, "feedback", "small")
+    command(small, "report", "small")
+
+    pages = {
+        s: (small / "feedback" / s / "small/small.html").read_text(encoding="utf-8")
+        for s in backwards
+    }
+    for secret in ("3.25", "4.75", "linspace", "SECRET", "__dict__"):
+        assert secret not in "".join(pages.values())
+    assert "A hidden one" in pages["only-hidden"] and "constant factor" in pages["only-hidden"]
+    assert "A hidden one" in pages["asserted"]
+    assert 'src="data:image/png' in pages["raises"]
+    for page in (pages["raises"], (small / "reports/small.html").read_text(encoding="utf-8")):
+        assert "&lt;script&gt;" in page
+        for tag, attributes in Tags(page).found:
+            assert tag not in ("script", "link", "iframe") and "onerror" not in attributes
+            assert attributes.get("src", "data:").startswith("data:")

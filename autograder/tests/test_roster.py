@@ -1,0 +1,121 @@
+"""Class lists as people save them."""
+
+import io
+
+import openpyxl
+import pytest
+
+from gradsmith.storage.errors import Refusal
+from gradsmith.teaching.classroom.roster import Roster
+from gradsmith.teaching.course import Course
+from gradsmith.teaching.lms import class_lists
+from support import command
+
+CLEAN = (
+    "id,first name,last name,email\n007,Zoë,Núñez,z@example.edu\n012,Seán,O'Neill,s@example.edu\n"
+)
+WANTED = [("007", "Zoë", "Núñez", "z@example.edu"), ("012", "Seán", "O'Neill", "s@example.edu")]
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+        for cell in sheet["A"]:
+            cell.number_format = "000"
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+ROWS = [["Student ID", "Surname", "Given name", "E-mail"]]
+ROWS += [[int(number), last, first, email] for number, first, last, email in WANTED]
+FORMS = {
+    "clean": CLEAN.encode(),
+    "semicolons": ("sep=;\r\n" + CLEAN.replace(",", ";").replace("\n", "\r\n")).encode("cp1252"),
+    "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "no mark": CLEAN.replace(",", "|").encode("utf-16-le"),
+    "titled": (
+        "Class list, autumn\n\n,,,\n" + CLEAN.replace("\n0", "\n\n0") + "\n2 students\n"
+    ).encode(),
+    "spaced": CLEAN.replace(",", " ,\xa0").replace("id", " Student_No. ").encode("utf-8-sig"),
+    "as text": CLEAN.replace("007", '"=""007"""')
+    .replace("012", "'012")
+    .replace("\n", "\r")
+    .encode(),
+    "one name": (
+        'NAME,Login,Mail\n"Núñez, Zoë",007,z@example.edu\nSeán O\'Neill,012,s@example.edu'
+    ).encode(),
+    "xlsx": workbook([["Notes"]], [["Class list"], [], *ROWS]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_same_students(tmp_path, form):
+    (tmp_path / "class").write_bytes(FORMS[form])
+    entries = class_lists.read(tmp_path / "class").entries
+    assert [(e.id, e.first, e.last, e.email) for e in entries] == WANTED
+
+
+def students(root):
+    return {s.id: s.name for s in Roster(Course.open(root)).students.values()}
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "is empty"),
+        (b"Name,Section\nAna,A\n", 'no column of student ids. Found: "Name", "Section"'),
+        (b"Kennung\na1\nb2\n", "--id-column"),
+        (b"id,name\n", "no students"),
+        (b"id,name\n1,Ana\n1,Ben\n", "Row 3 .* shares an id or address with row 2"),
+        (b"id,name\n1,Ana\n,Ben\n3,Cy\n", r"Row 3 .*\(Ben\) has no id"),
+        (b"id,name\n1,Lee, Ana\n", "does not fit its header"),
+        (b"id,id\n1,2\n", 'two columns "id"'),
+        (b"id\n1\n1.23457E+11\n", "a spreadsheet has rounded it"),
+        (b"id\na\n../b\n", "cannot name a folder"),
+        ("id,name\n1,Мария\n".encode("cp1251"), "--encoding"),
+        ("id,name\n1,José\n".encode("mac_roman"), "--encoding"),
+        (workbook(ROWS, ROWS), "Keep one sheet"),
+        (b"PK\x03\x04 cut", "no readable xlsx"),
+        (b"\xd0\xcf\x11\xe0", "Save it as xlsx or CSV"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refused_file_changes_nothing(small, content, words):
+    (small / "class.csv").write_bytes(content)
+    with pytest.raises(Refusal, match=words):
+        command(small, "roster", "class.csv")
+    assert students(small) == {} and not (small / ".gradsmith/roster.json").exists()
+
+
+def test_options_settle_what_is_in_doubt(small):
+    (small / "class.csv").write_bytes("Kennung;Name\nm1;Мария\n".encode("cp1251"))
+    command(small, "roster", "class.csv", "--id-column=kennung", "--encoding=cp1251")
+    assert students(small) == {"m1": "Мария"}
+
+
+def test_a_later_list_updates_and_adds_and_removes_nobody(small):
+    for text, said in (
+        ("z@example.edu\nleft@example.edu\n", "2 of them new"),
+        (CLEAN, "Not in the file, and kept (1): left@example.edu"),
+        ("id,name\n12,Seán O'Neill\n", "0 of them new"),
+    ):
+        (small / "class.csv").write_text(text, encoding="utf-8")
+        assert said in command(small, "roster", "class.csv")
+    assert students(small) == {
+        "z@example.edu": "Zoë Núñez",
+        "left@example.edu": "",
+        "012": "Seán O'Neill",
+    }
+
+
+def test_a_german_worksheet(tmp_path):
+    (tmp_path / "w.csv").write_text(
+        "ID,Vollständiger Name,E-Mail-Adresse,Bewertung\n"
+        "Teilnehmer/in71,Zoë Núñez,Z@example.edu,\n",
+        encoding="utf-8",
+    )
+    (entry,) = class_lists.read(tmp_path / "w.csv").entries
+    assert (entry.id, entry.participant) == ("z@example.edu", "71")
