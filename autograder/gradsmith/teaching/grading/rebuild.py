@@ -136,18 +136,25 @@ def _look_elsewhere(master: Master, work: Work, place: int) -> bool:
     others = [text for key, text in work.answers.items() if key != name]
     sources = [*others, *work.edits, *(cell.source for _, cell in extras)][::-1]
     stub = {s.source for s in definitions.statements(master.released.cells[place].source)}
+    everything = set[str]().union(*master.expected.values())
     for source in sources:
-        defined = definitions.defined(source)
-        parts = definitions.extract(wanted, [source], set()) if wanted & defined else []
+        if not wanted & (defined := definitions.defined(source)):
+            continue
+        # A cell that holds just this answer is taken whole. Of any other, only the answer is.
+        holder = next((pair for pair in extras[::-1] if pair[1].source is source), None)
+        holder = holder if defined & everything <= wanted else None
+        parts = (
+            definitions.statements(source)
+            if holder
+            else definitions.extract(wanted, [source], set())
+        )
         if any(wanted & p.defines if p.is_import else p.source not in stub for p in parts):
             break
     else:
         return False
     if own:
         work.extras[place - 1].append(_plain(master.released.cells[place], own))
-    everything = set[str]().union(*master.expected.values())
-    holder = next((pair for pair in extras[::-1] if pair[1].source is source), None)
-    if holder and defined & everything <= wanted:
+    if holder:
         holder[0].remove(holder[1])
         work.answers[name] = source
     else:
