@@ -10,6 +10,7 @@ import psutil
 import pytest
 from nbgrader.api import Gradebook
 
+from gradsmith.teaching.running import confinement
 from support import FIRST, cell_named, grade, grade_here, hand_in, load_master, need_compiler, run
 
 MAKER = Path(__file__).parent / "cases" / "awkward_submissions.py"
@@ -25,7 +26,7 @@ def make(course, lesson, *options):
     return json.loads((course / "manifest.json").read_text(encoding="utf-8"))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="three of them need confinement")
+@pytest.mark.skipif(bool(confinement.obstacle()), reason="three of them need confinement")
 def test_all_44_on_the_first_lesson(course):
     manifest = make(course, FIRST)
     samples = manifest["submissions"]

@@ -3,7 +3,6 @@
 Every target is a file, server or process that the test has made.
 """
 
-import os
 import socket
 import subprocess
 import sys
@@ -17,9 +16,9 @@ import pytest
 from gradsmith.cpp import cache
 from gradsmith.teaching.running import confinement, surroundings
 from gradsmith.teaching.running.runner import Runner
-from support import REPOSITORY, gradsmith, hand_in, load_master, need_compiler, run_cells
+from support import REPOSITORY, gradsmith, hand_in, load_master, need_compiler, run, run_cells
 
-if confinement.obstacle() and not os.environ.get("CI"):
+if confinement.obstacle():
     pytest.skip(confinement.obstacle(), allow_module_level=True)
 
 
@@ -84,6 +83,24 @@ def test_an_attempt(runner, targets, attempt):
     for confine in (True, False):
         (result,) = run_cells(runner, [code], secret=[targets.root], confine=confine)
         assert (result.ok, result.accident) == (not confine, ""), result.outputs
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        "os.kill({pid}, 15)",
+        "os.open('{book}', os.O_RDONLY | os.O_TRUNC)",
+        "os.truncate('{book}', 0)",
+    ],
+)
+def test_the_filter_covers_what_the_first_landlock_lacks(targets, attempt):
+    start = "import os\nfrom gradsmith.teaching.running import confinement as c\n"
+    confine = f"c._landlock_version = lambda: 1\nc.confine(['{targets.root}'], [])\n"
+    attempt = attempt.format(**vars(targets))
+    assert (
+        "PermissionError" in run(sys.executable, "-c", start + confine + attempt, ok=False).stderr
+    )
+    run(sys.executable, "-c", start + attempt)
 
 
 def test_a_course_inside_a_readable_folder_stays_hidden(runner, small):

@@ -10,7 +10,8 @@ import time
 import pytest
 
 from browsing import serving
-from support import FIRST, REPOSITORY, run
+from gradsmith.teaching.running import confinement
+from support import FIRST, REPOSITORY, hand_in, load_master, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="uses bin/")]
 
@@ -35,8 +36,17 @@ def learn_and_grade(command, folder):
     course = folder / "course"
     for student, kind in (("blank", "notebooks"), ("right", "solutions")):
         shutil.copytree(course / kind / FIRST, course / "submitted" / student / FIRST)
+    installed = command.parents[1] / "share/gradsmith/solutions" / FIRST / f"{FIRST}.ipynb"
+    prying = load_master().filled_in(
+        {"add": f"open('{installed}')\n{load_master().answers['add']}"}
+    )
+    assert installed.is_file()
+    hand_in(course, "prying", prying)
     results = json.loads(run(command, "grade", FIRST, "--json", cwd=course, env=bare).stdout)
-    assert [result["auto_score"] for result in results] == [0, 10]
+    not_confined = bool(confinement.obstacle())
+    assert [result["auto_score"] for result in results] == [0, not_confined, 10]
+    run(command, "feedback", FIRST, cwd=course, env=bare)
+    run(command, "add", "mine", cwd=course, env=bare)
 
 
 def test_run_script_then_a_wheel_then_a_git_url(tmp_path):
