@@ -34,7 +34,7 @@ def mark(lesson, runner):
         scores.notebook = notebook = rebuild(master, work)
         for name, source in (change or {}).items():
             cell_named(notebook, name).source = source
-        plan = script.write(master, notebook, {}, work.edits)
+        plan = script.write(master, notebook, {}, work)
         verdicts, notes = judge(notebook, plan, run_script(room, plan, master.theirs), room.limits)
         return [verdict.score for verdict in verdicts], " ".join(work.notes + notes)
 
@@ -65,11 +65,13 @@ def test_a_helper_cell_runs_and_a_pasted_stub_does_not_undo_the_answer(lesson, s
     assert mark(solved) == ([1, 2], "")
 
 
-@pytest.mark.parametrize("home", ["last", "after a crash", "setup", "exp_test", "exp"])
+@pytest.mark.parametrize("home", ["last", "after a crash", "markdown", "exp_test", "exp"])
 def test_a_helper_is_found_wherever_it_was_left(solved, mark, home):
     backward(solved, "grad * slope(x)")
     helper = "import math\ndef slope(x):\n    return (x + math.pi / 2).sin()"
-    if home == "last":
+    if home == "markdown":
+        solved.cells.insert(1, v4.new_markdown_cell(helper))
+    elif home == "last":
         add(solved, 99, helper)
     elif home == "after a crash":
         add(solved, 1, f"__import__('os')._exit(1)\n{helper}")
@@ -137,6 +139,49 @@ def test_an_import_that_only_works_at_home_is_noted_and_costs_nothing(solved, ma
         [0, 2],
         "The cell sin imports only_at_home, which is not installed here.",
     )
+
+
+@pytest.mark.parametrize(
+    "line", ["%matplotlib widget", "torch.ones(1).cuda()", "open('C:/mine.txt')", "name = input()"]
+)
+def test_a_line_that_only_works_at_home_costs_nothing(solved, mark, line):
+    solved.cells[1].source = f"{line}\n{solved.cells[1].source}"
+    scores, notes = mark(solved)
+    assert scores == [1, 2] and "It is marked without that line" in notes
+
+
+def test_a_fix_below_the_tests_counts(lesson, solved, mark):
+    backward(solved, "grad")
+    add(solved, 99, lesson.answers["sin"])
+    assert mark(solved) == (
+        [1, 2],
+        "Another cell holds a better answer to sin, which is marked in its place.",
+    )
+
+
+@pytest.mark.parametrize("later", ["from torch import cos as Sin", "Sin = None", "class Sin: pass"])
+def test_without_metadata_a_later_use_of_the_name_is_not_the_answer(solved, mark, later):
+    solved.cells = [
+        v4.new_code_cell(source) for source in (*(c.source for c in solved.cells), later)
+    ]
+    assert mark(solved)[0] == [1, 2]
+
+
+def test_a_line_added_to_the_setup_runs(solved, mark):
+    solved.cells[0].source += "\n%env SIGN=1"
+    backward(solved, f"int(__import__('os').environ['SIGN']) * {RIGHT}")
+    assert mark(solved) == ([1, 2], "")
+
+
+def test_the_lessons_own_names_leave_a_students_helper_alone(solved, mark):
+    backward(solved, "grad * slope(x)").source += "\nslope = torch.cos"
+    test = "slope = 3\ncheck(Sin, torch.ones(2), reference=torch.sin)"
+    assert mark(solved, {"sin_test": "slope = 2", "exp_test": test}) == ([1, 2], "")
+
+
+def test_another_default_dtype_is_not_tampering(solved, mark):
+    add(solved, 1, "torch.set_default_dtype(torch.float64)")
+    assert mark(solved) == ([1, 2], "")
 
 
 def test_an_import_that_makes_torch_patch_itself_is_not_tampering(solved, mark):

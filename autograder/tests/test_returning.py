@@ -122,6 +122,38 @@ def test_a_bad_late_rule_changes_nothing(root, option, words):
     assert "no due date" in command(root, "late", "small")
 
 
+def test_a_resubmission_does_not_inherit_an_earlier_time(root, runner):
+    def resubmit(name, mark):
+        text = (root / "solutions/small/small.ipynb").read_text() + " " * mark
+        command(root, "import", "small", zipped(root / "again.zip", {name: text}))
+        grade_here(root, runner)
+
+    def worksheet(day):
+        header = "Identifier,Username,Grade,Last modified (submission)"
+        (root / "w.csv").write_text(f"{header}\nParticipant 7,lea,,{day} January 2027 10:00\n")
+        command(root, "roster", "w.csv")
+
+    rules = ["--due=2027-01-15 12:00 UTC", "--penalty=10", "--handed-in=dee=2027-01-16"]
+    command(root, "late", "small", *rules)
+    resubmit("dee_LATE_14_9_a.ipynb", 0)
+    assert exported(root, "status")["dee"] == "lateness unknown"
+
+    (root / ".gradsmith/imports/small.json").unlink()
+    worksheet(15)
+    resubmit("Léa_7_assignsubmission_file/a.ipynb", 1)
+    assert exported(root)["lea"] == "3"
+    resubmit("Léa_7_assignsubmission_file/a.ipynb", 2)
+    assert "lateness unknown (1): lea" in command(
+        root, "export", "small", "--template=w.csv", "--out=u.csv"
+    )
+    worksheet(16)
+    assert exported(root)["lea"] == "2.7"
+    worksheet(17)
+    resubmit("Léa_7_assignsubmission_file/a.ipynb", 3)
+    worksheet(17)
+    assert exported(root)["lea"] == "2.4"
+
+
 def test_a_record_from_a_newer_version_is_not_misread(root):
     (root / ".gradsmith/roster.json").write_text('{"format": 2}')
     with pytest.raises(Refusal, match="newer gradsmith"):

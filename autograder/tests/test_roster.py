@@ -47,6 +47,7 @@ FORMS = {
     "one name": (
         'NAME,Login,Mail\n"Núñez, Zoë",007,z@example.edu\nSeán O\'Neill,012,s@example.edu'
     ).encode(),
+    "totalled": (CLEAN + "Total,,,\n---,,,\n").encode(),
     "xlsx": workbook([["Notes"]], [["Class list"], [], *ROWS]),
 }
 
@@ -114,7 +115,7 @@ def test_a_later_list_updates_and_adds_and_removes_nobody(small):
 def test_a_german_worksheet(tmp_path):
     (tmp_path / "w.csv").write_text(
         "ID,Vollständiger Name,E-Mail-Adresse,Bewertung\n"
-        "Teilnehmer/in71,Zoë Núñez,Z@example.edu,\n",
+        "Teilnehmer/in71,Zoë Núñez,Z@example.edu,\nTotal,,,7\n",
         encoding="utf-8",
     )
     (entry,) = class_lists.read(tmp_path / "w.csv").entries

@@ -106,7 +106,7 @@ def feedback(assignment: Assignment) -> None:
     standings = standings_for(assignment)
     course, lesson, done = standings.course, standings.master.name, write_feedback(standings)
     print(
-        f"Wrote {course.feedback.name}/STUDENT/{lesson}/{lesson}.html for {done.written} students."
+        f"Wrote {done.written} page(s), as {course.feedback.name}/STUDENT/{lesson}/{lesson}.html."
     )
     if done.archive:
         print(f"Upload {course.relative(done.archive)} to return them.")
@@ -142,7 +142,7 @@ def export(
         raise Refusal("--column, --id-column and --encoding describe a --template. Give one.")
     else:
         done = export.plain(standings, out)
-    print(f"Wrote {done.written} marks to {out}.")
+    print(f"Wrote {out}, with {done.written} mark(s).")
     for note in done.notes:
         print(one_line(note))
     _list_by_reason("No mark", done.blank)

@@ -4,6 +4,7 @@ import ast
 import builtins
 import re
 import symtable
+import textwrap
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ def statements(source: str) -> tuple[Statement, ...]:
         return (Statement(source, frozenset(f"{name}::" for name in _LIBRARY.findall(source))),)
     if len(source) > _MAX_SOURCE:
         return ()
-    for text in (source, _MAGIC.sub(r"\1pass", source)):
+    for text in (source, _MAGIC.sub(r"\1pass", textwrap.dedent(source))):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -78,6 +79,20 @@ def _completed(node: ast.stmt) -> frozenset[str]:
 def defined(source: str, *, imports: bool = True) -> set[str]:
     found = (s.defines for s in statements(source) if imports or not s.is_import)
     return set[str]().union(*found)
+
+
+def declared(source: str) -> set[str]:
+    """The names of its classes, functions and C++ libraries, and not of imports or aliases."""
+    starts = ("class ", "def ", "@", "%%cpp")
+    found = (s.defines for s in statements(source) if s.source.lstrip().startswith(starts))
+    return set[str]().union(*found)
+
+
+def additions(source: str, original: str) -> str:
+    """The magics and statements that were added to a cell."""
+    magics = [found[0].strip() for found in _MAGIC.finditer(source) if found[0] not in original]
+    known = {statement.source for statement in statements(original)} | {"pass"}
+    return "\n".join([*magics, *(s.source for s in statements(source) if s.source not in known)])
 
 
 def needed(source: str) -> set[str]:

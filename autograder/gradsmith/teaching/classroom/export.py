@@ -86,7 +86,8 @@ def into(
         if entry.participant and receipt and receipt.platform == "moodle":
             if entry.participant != receipt.key:
                 raise Refusal(f"{table.name} is the worksheet of another Moodle assignment.")
-            if entry.handed_in != standing.student.participants.get(receipt.key) and not done.notes:
+            known = ("", receipt.earlier_time, standing.student.participants.get(receipt.key))
+            if entry.handed_in not in known and not done.notes:
                 done.notes.append(
                     f"{table.name} has newer times than the roster, and they were used. Give it to "
                     "`gradsmith roster`, so that the feedback agrees."

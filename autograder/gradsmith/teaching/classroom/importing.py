@@ -7,14 +7,15 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from itertools import count
 from pathlib import Path, PurePosixPath
 
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in, write_atomically
 from gradsmith.teaching import options
-from gradsmith.teaching.classroom import placing, stored
-from gradsmith.teaching.classroom.roster import Roster
+from gradsmith.teaching.classroom import late, placing, stored
+from gradsmith.teaching.classroom.roster import Roster, Student
 from gradsmith.teaching.course import Course
 from gradsmith.teaching.lms import archives
 from gradsmith.teaching.running.limits import MB
@@ -35,6 +36,9 @@ class Receipt:
     order: int
     #: The digests of all that has been imported for them, the current work last.
     seen: list[str]
+    #: Moodle's time for it when it was imported, and the time that belongs to an earlier attempt.
+    time: str = ""
+    earlier_time: str = ""
 
 
 @dataclass
@@ -72,8 +76,12 @@ def import_work(course: Course, lesson: str, source: Path, say: Callable[[str], 
         try:
             for student, files in placed.files.items():
                 if receipt := importer.take(student, files, known.get(student)):
+                    is_resubmission = student in done.replaced[-1:]
+                    _date(receipt, known.get(student), roster.students[student], is_resubmission)
                     known[student] = receipt
         finally:
+            roster.save()
+            _forget_given_times(course, lesson, done, say)
             students = {student: asdict(receipt) for student, receipt in known.items()}
             stored.save(course, f"imports/{lesson}", {"students": students})
     done.late = [student for student in placed.files if student in known and known[student].late]
@@ -81,6 +89,37 @@ def import_work(course: Course, lesson: str, source: Path, say: Callable[[str], 
         s for s in sorted(roster.students) if not (course.submitted / s / lesson).is_dir()
     ]
     return done
+
+
+def _date(
+    receipt: Receipt, before: Receipt | None, student: Student, is_resubmission: bool
+) -> None:
+    """A late resubmission must not inherit the time of an attempt that was punctual."""
+    if receipt.platform != "moodle":
+        return
+    receipt.time = student.participants.get(receipt.key, "")
+    if before is None:
+        return
+    if not is_resubmission:
+        receipt.time, receipt.earlier_time = before.time, before.earlier_time
+        return
+    receipt.earlier_time = before.time or before.earlier_time
+    if receipt.time == receipt.earlier_time or not before.time:
+        receipt.time = student.participants[receipt.key] = ""
+
+
+def _forget_given_times(
+    course: Course, lesson: str, done: Imported, say: Callable[[str], None]
+) -> None:
+    with course.lock("the deadlines", say):
+        policy = late.load(course, lesson)
+        if outdated := [student for student in done.replaced if student in policy.handed_in]:
+            for student in outdated:
+                given = policy.shown(datetime.fromisoformat(policy.handed_in.pop(student)))
+                done.notes.append(
+                    f"{student}'s time, {given}, was the earlier attempt's. It is dropped."
+                )
+            late.save(course, lesson, policy)
 
 
 class _Importer:

@@ -30,7 +30,7 @@ REMEDIES = {
     OUTDATED: "Run `gradsmith grade`.",
     FLAGGED: "`gradsmith grade` says why.",
     UNMARKED: "Mark them in Formgrader.",
-    UNTIMED: "Give `gradsmith late` --handed-in or --assume-days, or `roster` Moodle's worksheet.",
+    UNTIMED: "Give `gradsmith late` --handed-in or --assume-days, or `roster` a new worksheet.",
 }
 
 
@@ -150,7 +150,10 @@ class Standings:
         if not record.delivery:
             return False
         with suppress(OSError):
-            if record.delivery == submissions.collect(folder, self._limits).digest:
+            if (
+                record.delivery
+                == submissions.gather(self.course, self.master, folder, self._limits).digest
+            ):
                 return not record.lesson.startswith(self._digest)
         return True
 
@@ -166,8 +169,9 @@ class Standings:
                 text = notebooks.decode((folder / submissions.TIMESTAMP).read_bytes())
                 standing.when = times.in_utc(times.parse(text))
             elif receipt and receipt.platform == "moodle":
-                known = student.participants.get(receipt.key, "")
-                standing.when = policy.read(handed_in.get(receipt.key) or known)
+                known = (handed_in.get(receipt.key), student.participants.get(receipt.key))
+                current = (text for text in known if text and text != receipt.earlier_time)
+                standing.when = policy.read(next(current, ""))
             else:
                 standing.when = stamped
         on_time = receipt and receipt.platform == "canvas" and not receipt.late

@@ -98,7 +98,9 @@ class Desk:
         if not submissions.can_be_stored(student):
             return Outcome(student, None, ["The folder's name is not valid UTF-8. Rename it."])
         try:
-            digest = (delivery := submissions.collect(folder, self._lesson.limits)).digest
+            digest = (
+                delivery := submissions.gather(self._course, master, folder, self._lesson.limits)
+            ).digest
             known = None if force else results.load(self._course, master.name, student)
             if known and self._still_holds(student, known, digest):
                 return Outcome(student, known.score, known.notes, unchanged=True)
@@ -108,9 +110,9 @@ class Desk:
                     0, f"The work was found in {self._course.relative(folder)}."
                 )
             notebook = rebuild(master, submission.work)
-            plan = script.write(master, notebook, submission.files, submission.work.edits)
+            plan = script.write(master, notebook, submission.files, submission.work)
             for path, work in list(submission.rivals.items())[:_MAX_RIVALS]:
-                plan.rivals[str(path)] = script.write(master, rebuild(master, work), {}, work.edits)
+                plan.rivals[str(path)] = script.write(master, rebuild(master, work), {}, work)
         except Refusal as refusal:
             return self.flag(student, str(refusal), digest)
         except OSError as error:

@@ -2,10 +2,11 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
+from typing import Literal
 
 from gradsmith.cpp import cache
 from gradsmith.storage.errors import Refusal
@@ -14,8 +15,25 @@ from gradsmith.teaching.running.limits import Limits
 from gradsmith.teaching.running.processes import Lost
 from gradsmith.teaching.running.runner import Cell, Result, Room, Runner, Sitting
 
-_IMPORT = re.compile(r"^(?:import|from) [^\n(;\\]*$", re.MULTILINE)
-_UNREADABLE = ("SyntaxError", "IndentationError", "TabError", "CppError")
+#: A cell with its place in the script. A helper, or a part of an answer, has none.
+Step = tuple[int | None, Cell]
+#: "undisturbed" is "alone" where the student's other cells only define what it does not use.
+Way = Literal["alone", "undisturbed", "in pieces", "other version"]
+
+UNREADABLE = ("SyntaxError", "IndentationError", "TabError")
+#: Unlike a missing module, file or GPU, these stop a cell on the student's machine too.
+_ANYWHERE = (
+    "SystemExit",
+    "KeyboardInterrupt",
+    "ZeroDivisionError",
+    "NotImplementedError",
+    "CppError",
+)
+_NOTES = {
+    "in pieces": "A line in the answer to {} fails here. It is marked without that line.",
+    "other version": "Another cell holds a better answer to {}, which is marked in its place.",
+}
+_ALONE = "The answer to {} does better when run alone with what it needs, and is marked that way."
 
 
 @dataclass(frozen=True)
@@ -23,10 +41,11 @@ class Retry:
     """One exercise with only the setup, and the definitions that its answer needs."""
 
     exercise: str
-    #: Each cell with its place in the script. A helper has none.
-    steps: list[tuple[int | None, Cell]]
-    #: It needs no helper, and the student's cells above it only define things that it does not use.
-    undisturbed: bool
+    way: Way
+    #: The places of its own cells in the script.
+    answers: list[int]
+    tests: list[int]
+    steps: list[Step]
 
 
 @dataclass(frozen=True)
@@ -132,64 +151,61 @@ def error_of(result: Result) -> dict[str, object]:
 def mark(
     room: Room, script: Script, theirs: Sequence[str], cpp_cache: Path | None = None
 ) -> Marking:
-    """Run the notebook from top to bottom, then give each failed exercise a second run alone.
+    """Run the notebook from top to bottom, then give each failed exercise its retries.
 
-    So an answer is not marked down for what other cells did to the process, or for the order in
-    which its helpers were left.
+    So an answer is not marked down for what other cells did to the process, for where it and its
+    helpers were left, or for a line that only works at home.
     """
     notes = []
     with room.sitting(script.files, theirs, cpp_cache) as sitting:
-        results = sitting.run(script.cells)
-        for retry in [retry for retry in script.retries if _deserves(retry, script, results)]:
-            if _improves(retry, sitting, results):
-                notes.append(
-                    f"The answer to {retry.exercise} does better when run alone with the "
-                    "definitions that it needs, and is marked that way."
-                )
-    passes = _passes(list(zip(script.cells, results, strict=True)))
-    if passes < sum(cell.role == "test" for cell in script.cells):
+        first = sitting.run(script.cells)
+        results = list(first)
+        for retry in script.retries:
+            failing = not all(results[n].ok for n in retry.tests)
+            if failing and _may_help(retry, script, first) and _improves(retry, sitting, results):
+                notes.append(_NOTES.get(retry.way, _ALONE).format(retry.exercise))
+    tests = _tests_in(script)
+    if (passes := _passes(results, tests)) < len(tests):
         for name, rival in script.rivals.items():
-            theirs_too = mark(room, replace(rival, files=script.files), theirs).results
-            if _passes(list(zip(rival.cells, theirs_too, strict=True))) > passes:
+            others = mark(room, replace(rival, files=script.files), theirs).results
+            if _passes(others, _tests_in(rival)) > passes:
                 return Marking(results, notes, name)
     return Marking(results, notes)
 
 
-def _passes(steps: Sequence[tuple[Cell, Result]]) -> int:
-    return sum(r.ok and not r.tampered for cell, r in steps if cell.role == "test")
+def _tests_in(script: Script) -> list[int]:
+    return [n for n, cell in enumerate(script.cells) if cell.role == "test"]
 
 
-def _deserves(retry: Retry, script: Script, results: list[Result]) -> bool:
-    own = [(cell, results[n]) for n, cell in retry.steps if n is not None]
-    if all(result.ok for cell, result in own if cell.role == "test"):
+def _passes(results: Sequence[Result] | Mapping[int, Result], tests: list[int]) -> int:
+    return sum(results[n].ok and not results[n].tampered for n in tests)
+
+
+def _may_help(retry: Retry, script: Script, first: list[Result]) -> bool:
+    errors = {error_of(first[n]).get("ename") for n in retry.answers} - {None}
+    if retry.way == "other version":
+        return True
+    if retry.way == "in pieces":
+        return bool(errors - set(_ANYWHERE)) and not any(first[n].accident for n in retry.answers)
+    if errors & {*UNREADABLE, "CppError"}:
         return False
-    if any(error_of(r).get("ename") in _UNREADABLE for c, r in own if c.role == "student"):
-        return False
-    if retry.undisturbed and not any(r.accident or missing_module(r) for r in results):
+    if retry.way == "undisturbed" and not any(result.accident for result in first):
         # Then only an earlier wrong answer, by what it did when called, can have been in the way.
-        earlier = script.retries[: script.retries.index(retry)]
-        return any(not results[n].ok for other in earlier for n, _ in other.steps if n is not None)
+        earlier = (n for other in script.retries for n in other.tests if n < retry.answers[0])
+        return not all(first[n].ok for n in earlier)
     # An endless loop would take as long again, and only a cell of the student's could excuse it.
-    overdue = any(result.accident.startswith("ran for") for _, result in own)
+    overdue = any(first[n].accident.startswith("ran for") for n in retry.answers + retry.tests)
     return not overdue or any(c.role == "student" and not c.name for c in script.cells)
 
 
 def _improves(retry: Retry, sitting: Sitting, results: list[Result]) -> bool:
     """Keeps the new results if more tests pass."""
-    steps: list[tuple[int | None, Cell]] = []
-    for n, cell in retry.steps:
-        if n is not None and cell.role == "student" and missing_module(results[n]):
-            # An import that only works at home must not stop the lines below it.
-            steps += [(None, replace(cell, source=line)) for line in _IMPORT.findall(cell.source)]
-            cell = replace(cell, source=_IMPORT.sub("", cell.source))
-        steps.append((n, cell))
-    again = sitting.run([cell for _, cell in steps])
-    own = [(n, cell, new) for (n, cell), new in zip(steps, again, strict=True) if n is not None]
-    if _passes([(c, new) for _, c, new in own]) <= _passes([(c, results[n]) for n, c, _ in own]):
+    again = zip(retry.steps, sitting.run([cell for _, cell in retry.steps]), strict=True)
+    new = {n: result for (n, cell), result in again if n is not None and cell.role != "setup"}
+    if _passes(new, retry.tests) <= _passes(results, retry.tests):
         return False
-    for n, cell, new in own:
-        if cell.role != "setup":
-            results[n] = new
+    for n, result in new.items():
+        results[n] = result
     return True
 
 

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 
 from nbformat import NotebookNode
 
-from gradsmith.storage.notebooks import grade_id, grading_of, is_answer
+from gradsmith.storage.notebooks import grade_id, grading_of, is_answer, is_cpp, is_test
 from gradsmith.teaching import definitions
-from gradsmith.teaching.authoring.master import Master
+from gradsmith.teaching.authoring.master import Master, is_skipped
 
 _STUB = re.compile(r"^\s*(raise |C10_THROW_ERROR\()NotImplementedError", re.MULTILINE)
+_FENCED = re.compile(r"\A\s*```\w*\n(.*)\n```\s*\Z", re.DOTALL)
 _TAG = re.compile(r"<(?=[A-Za-z/!?])")
 
 
@@ -57,6 +58,7 @@ def sort_out(master: Master, submission: NotebookNode) -> Work:
         elif cell.source.strip() != released[place].source.strip():
             if released[place].cell_type == "code":
                 work.edits.append(cell.source)
+                work.extras[anchor] += _added_to_setup(cell, released[place])
             elif cell.cell_type == "code" or cell.source.startswith(released[place].source):
                 added = cell.source.removeprefix(released[place].source).strip()
                 work.extras[anchor].append(_plain(cell, added))
@@ -68,7 +70,7 @@ def sort_out(master: Master, submission: NotebookNode) -> Work:
     present = 0
     for place in places:
         if is_answer(released[place]):
-            found = _look_elsewhere(master, work, place)
+            found = _look_elsewhere(master, work, place, bool(copies[place]))
             present += found or bool(copies[place])
         else:
             _look_nearby(master, work, place)
@@ -80,6 +82,14 @@ def sort_out(master: Master, submission: NotebookNode) -> Work:
         work.notes.append(f"Taken from cells that are not marked as those answers: {names}.")
     work.is_this_lesson = present > 0 and present >= len(foreign) or not master.expected
     return work
+
+
+def _added_to_setup(cell: NotebookNode, original: NotebookNode) -> list[NotebookNode]:
+    """The setup is restored, so a line such as `sys.path.append(...)` gets a cell of its own."""
+    if is_test(original) or is_skipped(original) or is_cpp(original):
+        return []
+    added = definitions.additions(cell.source, original.source)
+    return [_plain(original, added)] if added else []
 
 
 class _Index:
@@ -104,7 +114,10 @@ class _Index:
 def _choose_copy(master: Master, work: Work, place: int, copies: list[NotebookNode]) -> None:
     """Of copies, the last that was worked on is the answer, as it would be when they are run."""
     stub = master.released.cells[place]
-    name, texts = grade_id(stub), [cell.source for cell in copies]
+    if is_answer(stub):  # A copy that was made Markdown or raw has been set aside.
+        copies = sorted(copies, key=lambda cell: cell.cell_type == "code")
+    name = grade_id(stub)
+    texts = [_FENCED.sub(r"\1", cell.source) if is_answer(stub) else cell.source for cell in copies]
     stubs = {cell.source.strip() for cell in master.released.cells if is_answer(cell)}
     worked = [
         t for t in dict.fromkeys(texts[::-1]) if t.strip() not in {*stubs, stub.source.strip()}
@@ -125,19 +138,26 @@ def _choose_copy(master: Master, work: Work, place: int, copies: list[NotebookNo
         work.notes.append(f"There are {len(rivals)} different answers to {name}. The last counts.")
 
 
-def _look_elsewhere(master: Master, work: Work, place: int) -> bool:
+def _look_elsewhere(master: Master, work: Work, place: int, has_its_cell: bool) -> bool:
     """If the answer's own cell does not define what the tests need, take it from one that does."""
     name = grade_id(master.released.cells[place])
     wanted, own = master.expected.get(name, set()), work.answers.get(name, "")
     if own and (wanted & definitions.defined(own) or not definitions.statements(own)):
         return False
     extras = [(cells, cell) for _, cells in sorted(work.extras.items()) for cell in cells]
-    extras.sort(key=lambda pair: pair[1].cell_type == "code")
+    nearby = [cell.source for cell in (*work.extras[place - 1], *work.extras[place])]
+    prose = [cell.source for _, cell in extras if cell.cell_type != "code"]
     others = [text for key, text in work.answers.items() if key != name]
-    sources = [*others, *work.edits, *(cell.source for _, cell in extras)][::-1]
+    sources = [*others, *work.edits, *(cell.source for _, cell in extras)]
+    # Far from the answer's place, `from torch.nn import ReLU` is no answer to a blank cell.
+    if has_its_cell:
+        sources = [s for s in sources if s in nearby or wanted & definitions.declared(s)]
+    sources.sort(
+        key=lambda s: (bool(wanted & definitions.declared(s)), s not in prose, s in nearby)
+    )
     stub = {s.source for s in definitions.statements(master.released.cells[place].source)}
     everything = set[str]().union(*master.expected.values())
-    for source in sources:
+    for source in reversed(sources):
         if not wanted & (defined := definitions.defined(source)):
             continue
         # A cell that holds just this answer is taken whole. Of any other, only the answer is.

@@ -1,6 +1,7 @@
 """From a rebuilt notebook to the plain data that `marking` runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from nbformat import NotebookNode
@@ -8,8 +9,11 @@ from nbformat import NotebookNode
 from gradsmith.storage.notebooks import exercises_in, grade_id, grading_of, is_test
 from gradsmith.teaching import definitions
 from gradsmith.teaching.authoring.master import Master, is_skipped
-from gradsmith.teaching.grading.marking import Retry, Script
+from gradsmith.teaching.grading.marking import Retry, Script, Step, Way
+from gradsmith.teaching.grading.rebuild import Work
 from gradsmith.teaching.running.runner import Cell
+
+_MAX_VERSIONS = 3
 
 
 def cells_to_run(notebook: NotebookNode) -> list[NotebookNode]:
@@ -21,12 +25,15 @@ def write(
     master: Master,
     notebook: NotebookNode,
     files: Mapping[Path, bytes] | None = None,
-    edits: Sequence[str] | None = None,
+    work: Work | None = None,
 ) -> Script:
-    """With a submission's `edits`, each attempted exercise also gets a way to be run alone."""
+    """With a submission's `work`, each attempted exercise also gets further ways to be run."""
     ours = {cell.source for cell in master.template.cells}
     cells = [_cell(cell, ours) for cell in cells_to_run(notebook)]
-    retries = [] if edits is None else list(_retries(master, cells, edits))
+    retries: list[Retry] = []
+    for stubs, tests in exercises_in(master.template) if work else ():
+        if work and any(work.answers.get(grade_id(stub)) for stub in stubs):
+            retries += _Exercise(master, work, cells, stubs, tests).retries()
     everything = {**(files or {}), **master.files}
     return Script(cells, retries, {path.as_posix(): data for path, data in everything.items()})
 
@@ -38,47 +45,84 @@ def _cell(cell: NotebookNode, ours: set[str]) -> Cell:
     return Cell(cell.source, "setup" if is_setup else "student", grade_id(cell))
 
 
-def _retries(master: Master, cells: list[Cell], edits: Sequence[str]) -> Iterator[Retry]:
-    places = {cell.name: n for n, cell in enumerate(cells) if cell.name}
-    demonstrations = [c.source for c in master.template.cells if is_skipped(c)]
-    for stubs, tests in exercises_in(master.template):
-        own = [places[grade_id(cell)] for cell in (*stubs, *tests) if grade_id(cell) in places]
-        answers = [cells[n] for n in own if cells[n].role == "student"]
-        if all(answer.source in ("", *(stub.source for stub in stubs)) for answer in answers):
-            continue
-        kept = [n for n in range(max(own) + 1) if n in own or cells[n].role == "setup"]
-        others = [n for n, cell in enumerate(cells) if cell.role == "student" and n not in own]
-        # The nearest cell above the tests comes first, then those below.
-        others.sort(key=lambda n: (n > max(own), abs(n - max(own))))
-        needs = set[str]().union(*(definitions.needed(answer.source) for answer in answers))
-        helpers = definitions.extract(
-            needs,
-            [*(cells[n].source for n in others), *edits, *demonstrations],
-            set[str]().union(
-                *(definitions.defined(cells[n].source) for n in kept if _lasts(cells[n]))
-            ),
+class _Exercise:
+    def __init__(
+        self,
+        master: Master,
+        work: Work,
+        cells: list[Cell],
+        stubs: list[NotebookNode],
+        tests: list[NotebookNode],
+    ) -> None:
+        self._master, self._work, self._cells = master, work, cells
+        places = {cell.name: n for n, cell in enumerate(cells) if cell.name}
+        self._answers, self._tests = (
+            [places[name] for name in map(grade_id, group) if name in places]
+            for group in (stubs, tests)
         )
-        steps: list[tuple[int | None, Cell]] = []
-        for n in kept:
-            if n == min(own):
+        end, own = max(self._tests), {*self._answers, *self._tests}
+        self._kept = [n for n in range(end + 1) if n in own or cells[n].role == "setup"]
+        self._others = [n for n, c in enumerate(cells) if c.role == "student" and n not in own]
+        # The nearest cell above the tests comes first, then those below.
+        self._others.sort(key=lambda n: (n > end, abs(n - end)))
+
+    def retries(self) -> Iterator[Retry]:
+        cells = self._cells
+        whole = {n: [cells[n].source] for n in self._answers}
+        steps, used = self._alone(whole)
+        above = [cells[n] for n in self._others if n < max(self._tests)]
+        calm = len(steps) == len(self._kept) and all(_is_harmless(cell, used) for cell in above)
+        yield self._retry("undisturbed" if calm else "alone", steps)
+
+        parts = {n: [s.source for s in definitions.statements(cells[n].source)] for n in whole}
+        lines = [line for sources in parts.values() for line in sources]
+        if all(parts.values()) and not any(line.startswith(("raise", "assert")) for line in lines):
+            yield self._retry("in pieces", self._alone(parts)[0])
+        for n in self._answers:
+            for source in self._other_versions(n)[:_MAX_VERSIONS]:
+                yield self._retry("other version", self._alone(whole | {n: [source]})[0])
+
+    def _retry(self, way: Way, steps: list[Step]) -> Retry:
+        return Retry(self._cells[self._answers[0]].name, way, self._answers, self._tests, steps)
+
+    def _alone(self, answers: dict[int, list[str]]) -> tuple[list[Step], set[str]]:
+        """The setup, the helpers that `answers` need, and the tests; and the names in play."""
+        cells, work = self._cells, self._work
+        sources = [source for parts in answers.values() for source in parts]
+        setup = [cells[n].source for n in self._kept if cells[n].role == "setup"]
+        needs = set[str]().union(*map(definitions.needed, sources))
+        prose = (c for group in work.extras.values() for c in group if c.cell_type != "code")
+        demonstrations = filter(is_skipped, self._master.template.cells)
+        homes = [*(cells[n].source for n in self._others), *work.edits]
+        homes += [cell.source for cell in (*demonstrations, *prose)]
+        known = set[str]().union(*map(definitions.defined, [*sources, *setup]))
+        steps: list[Step] = []
+        for n in self._kept:
+            if n == self._answers[0]:
+                helpers = definitions.extract(needs, homes, known)
                 steps += [(None, Cell(helper.source, "student", "helper")) for helper in helpers]
-            steps.append((n, cells[n]))
-        above = [cells[n] for n in others if n < max(own)]
-        used = needs.union(*(definitions.defined(answer.source) for answer in answers))
-        undisturbed = not helpers and all(_is_harmless(cell, used) for cell in above)
-        yield Retry(grade_id(stubs[0]), steps, undisturbed)
+            if answers.get(n, [cells[n].source]) == [cells[n].source]:
+                steps.append((n, cells[n]))
+            else:
+                steps += [(None, replace(cells[n], source=part)) for part in answers[n]]
+        return steps, needs.union(*map(definitions.defined, sources))
+
+    def _other_versions(self, answer: int) -> list[str]:
+        """A later one may be the fix. An earlier one counts only if the answer is in doubt."""
+        name, work = self._cells[answer].name, self._work
+        wanted = self._master.expected[name]
+        in_doubt = name in work.recovered or name not in work.attempted
+        own = (n for n in sorted(self._others, reverse=True) if not self._cells[n].name)
+        found = (self._cells[n].source for n in own if in_doubt or n > answer)
+        return [
+            "\n\n".join(part.source for part in definitions.extract(wanted, [source], set()))
+            for source in found
+            if wanted & definitions.declared(source)
+        ]
 
 
 def _is_harmless(cell: Cell, used: set[str]) -> bool:
-    if cell.source.lstrip().startswith("%%cpp"):
-        return bool(cell.name) and not definitions.defined(cell.source) & used
     parts = definitions.statements(cell.source)
-    only_defines = all(p.is_import or p.source.startswith(("class ", "def ")) for p in parts)
-    return bool(
-        cell.name and parts and only_defines and not definitions.defined(cell.source) & used
-    )
-
-
-def _lasts(cell: Cell) -> bool:
-    """A test's own variables are not there to be used by the answer above it."""
-    return cell.role != "test"
+    starts = ("class ", "def ", "%%cpp")
+    only_defines = all(part.is_import or part.source.startswith(starts) for part in parts)
+    return bool(cell.name and only_defines and not definitions.defined(cell.source) & used)

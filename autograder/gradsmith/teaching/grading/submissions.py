@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from gradsmith.storage import lessons, notebooks
+from gradsmith.storage import notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import CLUTTER
 from gradsmith.teaching import times
@@ -52,27 +52,51 @@ class Submission:
 
 def find(course: Course, master: Master, limits: Limits) -> dict[str, Path]:
     """Each student's folder for this lesson. If it is misnamed, its notebook gives it away."""
-    found, known = {}, {*lessons.lessons_in(course.source), *CLUTTER}
+    found, elsewhere = {}, _other_assignments(course, master)
     for home in sorted(course.submitted.glob("[!.]*/")):
-        if (home / master.name).is_dir():
-            found[home.name] = home / master.name
-        elif home.is_dir() and home.name not in CLUTTER:
-            strays = [p for p in home.iterdir() if p.name not in known and not p.is_symlink()]
-            if strays and _holds(master, collect(home, limits, skip=known)):
-                folders = [p for p in strays if p.is_dir() and _holds(master, collect(p, limits))]
-                found[home.name] = folders[0] if len(folders) == 1 else home
+        if not home.is_dir() or home.name in CLUTTER:
+            continue
+        if (proper := home / master.name).is_dir():
+            found[home.name] = proper
+        strays = [p for p in home.iterdir() if p != proper and p.name not in elsewhere]
+        if not strays or (proper.is_dir() and _has_answers(master, collect(proper, limits))):
+            continue
+        loose = collect(home, limits, skip=elsewhere | {master.name})
+        if _has_answers(master, loose) or (not proper.is_dir() and _may_hold(master, loose)):
+            folders = [p for p in strays if p.is_dir() and _may_hold(master, collect(p, limits))]
+            found[home.name] = (
+                folders[0] if len(folders) == 1 and not folders[0].is_symlink() else home
+            )
     return found
+
+
+def _other_assignments(course: Course, master: Master) -> set[str]:
+    return {path.name for path in course.source.iterdir()} - {master.name} | CLUTTER
+
+
+def gather(course: Course, master: Master, folder: Path, limits: Limits) -> Delivery:
+    """The files in a folder that `find` has given."""
+    is_home = folder.parent == course.submitted
+    return collect(folder, limits, _other_assignments(course, master) if is_home else CLUTTER)
 
 
 def can_be_stored(student: str) -> bool:
     return student.encode(errors="replace").decode() == student
 
 
-def _holds(master: Master, delivery: Delivery) -> bool:
-    named = any(
-        master.name in str(path).lower() for path in (*delivery.notebooks, *delivery.unread)
-    )
-    return named or bool(_readable(master, delivery)[0])
+def _has_answers(master: Master, delivery: Delivery) -> bool:
+    return any(work.attempted for work in _readable(master, delivery)[0].values())
+
+
+def _may_hold(master: Master, delivery: Delivery) -> bool:
+    """A notebook that cannot be read could be this lesson's, and must not go unmentioned."""
+    for path, data in delivery.notebooks.items():
+        try:
+            if sort_out(master, notebooks.parse(data, path)).is_this_lesson:
+                return True
+        except Refusal:
+            return True
+    return any(path.suffix.lower() == ".ipynb" for path in delivery.unread)
 
 
 def _walk(folder: Path, skip: set[str] | frozenset[str]) -> Iterator[Path]:
@@ -119,20 +143,28 @@ def read(master: Master, delivery: Delivery) -> Submission:
     works, faults = _readable(master, delivery)
     unread = {path: f"{path} {reason}." for path, reason in delivery.unread.items()}
     faults += [unread.pop(path) for path in list(unread) if path.suffix.lower() == ".ipynb"]
-    # A blank notebook beside a damaged one is most likely not the work.
-    if not works or (faults and not any(work.attempted for work in works.values())):
-        seen = ", ".join(map(str, [p for p in (*delivery.others, *unread) if p != TIMESTAMP][:5]))
-        raise Refusal(" ".join(faults) or f"No notebook was handed in{seen and f', only {seen}'}.")
+    ordinary = {TIMESTAMP.name, "submission_secret.txt", *(path.name for path in master.files)}
+    rest = [str(path) for path in (*delivery.others, *unread) if path.name not in ordinary]
+    if not works:
+        only = f", only {', '.join(rest[:5])}" * bool(rest)
+        raise Refusal(" ".join(faults) or f"No notebook was handed in{only}.")
+    # Beside a blank notebook, any other file is likelier to be the work than it is.
+    if (faults or rest) and not any(
+        work.attempted.keys() & master.expected for work in works.values()
+    ):
+        beside = f"The notebook is blank. If the work is not in {', '.join(rest[:5])}, delete that."
+        raise Refusal(" ".join(faults) or beside)
     expected = Path(f"{master.name}.ipynb")
     chosen = _choose(works, expected)
     notes = [*faults, *list(unread.values())[:5]]
     if [chosen] != [*delivery.notebooks] or chosen != expected:
-        rest = ", ".join(str(path) for path in works if path != chosen)
-        notes.insert(0, f"Graded {chosen}{rest and f', and not {rest}'}.")
+        others = ", ".join(str(path) for path in works if path != chosen)
+        notes.insert(0, f"Graded {chosen}{others and f', and not {others}'}.")
     when = None
-    if TIMESTAMP in delivery.others:
+    stamp = delivery.others.get(master.name / TIMESTAMP, delivery.others.get(TIMESTAMP))
+    if stamp is not None:
         try:
-            when = times.in_utc(times.parse(notebooks.decode(delivery.others[TIMESTAMP])))
+            when = times.in_utc(times.parse(notebooks.decode(stamp)))
         except (ValueError, OverflowError):
             notes.append(f"{TIMESTAMP} holds no readable time, so lateness is unknown.")
     files = dict(delivery.others)

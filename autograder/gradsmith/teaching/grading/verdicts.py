@@ -8,7 +8,7 @@ from nbgrader.utils import determine_grade
 from gradsmith.checking.kinds import KINDS
 from gradsmith.teaching.course import QUIET
 from gradsmith.teaching.grading import hiding, outputs
-from gradsmith.teaching.grading.marking import Marking, Script, error_of, missing_module
+from gradsmith.teaching.grading.marking import UNREADABLE, Marking, Script, error_of, missing_module
 from gradsmith.teaching.grading.script import cells_to_run
 from gradsmith.teaching.running.limits import Limits
 from gradsmith.teaching.running.runner import Cell, Result
@@ -61,7 +61,9 @@ def _notes(cell: Cell, result: Result) -> list[str]:
         notes.append(f"{name}: {' '.join(_message(result).splitlines()[:2]).replace('   ', ' ')}")
     if result.tampered:
         notes.append(f"{name} replaced {', '.join(result.tampered[:5])}, which was put back.")
-    if cell.name and (module := missing_module(result)):
+    if cell.name and error_of(result).get("ename") in UNREADABLE:
+        notes.append(f"{name} is not valid Python.")
+    if module := missing_module(result):
         notes.append(f"{name} imports {module}, which is not installed here.")
     return notes
 

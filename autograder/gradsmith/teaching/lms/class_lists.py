@@ -35,6 +35,7 @@ _IDS = ("login", "number", "canvas", "email", "participant")
 _PARTICIPANT = re.compile(r"[^\d@]{6,}?\s?(\d+)")
 _SPOILED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+")
+_TOTALS = {"total", "totals", "average", "classaverage"}
 _NOT_STUDENTS = {"pointspossible", "studenttest", "teststudent"}
 
 
@@ -124,6 +125,10 @@ def _width(row: list[str]) -> int:
     return sum(map(bool, row))
 
 
+def _are_participants(values: list[str]) -> bool:
+    return 2 * sum(bool(_PARTICIPANT.fullmatch(value)) for value in values) >= len(values) > 0
+
+
 def _columns(table: Table, header: int, id_column: str | None) -> dict[str, int]:
     names = [squashed(text) for text in table.rows[header]]
     below = range(header + 1, len(table.rows))
@@ -141,13 +146,11 @@ def _columns(table: Table, header: int, id_column: str | None) -> dict[str, int]
         is_canvas = bool({"sisuserid", "sisloginid", "section"} & set(names)) and (
             "student" in names or "sisloginid" in names
         )
-        if ids and all(map(_PARTICIPANT.fullmatch, ids)) and "bewertung" in names:
+        if _are_participants(ids) and "bewertung" in names:
             roles["id"] = "participant"
         elif is_canvas:
             roles["id"] = "canvas"
-    if "identifier" in names and not all(
-        map(_PARTICIPANT.fullmatch, values(names.index("identifier")))
-    ):
+    if "identifier" in names and not _are_participants(values(names.index("identifier"))):
         roles["identifier"] = "number"
     columns: dict[str, int] = {}
     for name, role in roles.items():
@@ -176,7 +179,9 @@ def _entries(table: Table, header: int, columns: dict[str, int]) -> Iterator[Ent
         is_extra = "canvas" in columns and (
             squashed(named) in _NOT_STUDENTS or not (named or get("canvas"))
         )
-        if is_extra or not any(row.values()) or table.rows[n] == table.rows[header]:
+        texts = [squashed(text) for text in row.values() if squashed(text)]
+        is_extra = is_extra or not texts or (texts[0] in _TOTALS and "@" not in get("email"))
+        if is_extra or table.rows[n] == table.rows[header]:
             continue
         if any(table.rows[n][width:]) or (
             get("email") not in ("", "-") and "@" not in get("email")

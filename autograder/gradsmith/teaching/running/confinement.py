@@ -105,6 +105,7 @@ def obstacle() -> str:
 
 def confine(readable: Iterable[str], writable: Iterable[str]) -> None:
     """There is no way back. Call it before the process has a second thread."""
+    _libseccomp()  # Loaded while it can still be read.
     no_new_privileges = 38
     prctl(no_new_privileges, 1)
     version = _landlock_version()

@@ -2,7 +2,7 @@
 
 The lesson's cells are compiled before any of the student's has run, and executed without IPython's
 hooks, in a namespace of their own. Names pass between the two namespaces as if there were one,
-except that what the lesson has defined stays as the lesson defined it.
+except that neither side can replace what the other has defined.
 """
 
 import ast
@@ -182,6 +182,8 @@ class _Lesson:
         self._names.update(__builtins__=builtins, get_ipython=shell.get_ipython)
         self._reserved = {*self._names, *vars(builtins)}
         self._defined: set[str] = set()
+        #: What the student's namespace was last given. A helper of their own is not replaced.
+        self._lent: dict[str, Any] = {}
         #: Copies of containers with upper-case names, such as a lesson's RULES.
         self._constants: dict[str, Any] = {}
 
@@ -205,7 +207,9 @@ class _Lesson:
             for name, value in list(names.items()):
                 if name in stored or before.get(name, _ABSENT) is not value:
                     self._defined.add(name)
-                    students[name] = value
+                    lent = self._lent.get(name, _ABSENT)
+                    if students.get(name, lent) is lent or name in self._theirs:
+                        students[name] = self._lent[name] = value
                     self._constants.pop(name, None)
                 if name.isupper() and name in self._defined and name not in self._theirs:
                     self._constants[name] = _copied(value)

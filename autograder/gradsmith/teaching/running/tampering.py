@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 _MODULES = """
-    builtins math numpy numpy.linalg numpy.testing scipy.special torch torch.autograd
+    builtins contextlib math numpy numpy.linalg numpy.testing scipy.special torch torch.autograd
     torch.autograd.function torch.autograd.functional torch.autograd.gradcheck torch.autograd.graph
     torch.func torch.library torch.linalg torch.nn.functional torch.special torch.testing
     torch.testing._comparison
@@ -35,7 +35,7 @@ class Originals:
             if module := sys.modules.get(name):
                 self._modules[name] = module
                 self._remember(module, name)
-        for name in ours:
+        for name in ("contextlib", *ours):
             self.include(vars(sys.modules[name]).values(), name)
         torch = sys.modules["torch"]
         self._remember(torch.Tensor, "torch.Tensor")
@@ -88,6 +88,8 @@ def _put_back(owner: Any, name: str, before: dict[str, Any]) -> list[str]:
 
 def _matters(owner: str, key: str, value: Any) -> bool:
     """Code and our constants do. Libraries keep changing state of their own in the rest."""
+    if (owner, key) == ("torch", "Storage"):
+        return False  # It follows the default dtype.
     is_code = callable(value) or isinstance(value, ModuleType | property | classmethod)
     return is_code or (owner.startswith("gradsmith") and key.isupper())
 
