@@ -51,6 +51,7 @@ def answers_of(master: Master, number: int) -> dict[str, str]:
 
 def make_class(pristine: Path, root: Path, master: Master, students: int) -> Path:
     shutil.copytree(pristine, root)
+    cache.branch(root / ".cache")
     for number in range(students):
         path = root / "submitted" / f"s{number:05}" / master.name / f"{master.name}.ipynb"
         notebooks.write(path, master.filled_in(answers_of(master, number)))
@@ -59,7 +60,6 @@ def make_class(pristine: Path, root: Path, master: Master, students: int) -> Pat
 
 def timed(root: Path, cores: int, *command: str, weigh: bool = False) -> tuple[float, float]:
     """Seconds, and if asked the peak MB of all its processes, counting shared pages once."""
-    cache.branch(root / ".cache")
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     started, peak = time.perf_counter(), 0
     with subprocess.Popen(

@@ -65,6 +65,7 @@ ATTEMPTS = [
     "os.remove('{book}')",
     "os.chmod('{book}', 0o600); assert os.stat('{book}').st_mode & 0o777 == 0o600",
     "os.utime('{book}', (1, 1)); assert os.stat('{book}').st_mtime == 1",
+    "os.utime('{book}')",
     "open('{cache}/solution').read()",
     "open('{cache}/planted', 'w')",
     "open('{headers}/prelude', 'a')",
@@ -120,6 +121,7 @@ def test_no_readable_folder_holds_the_stock_answers():
 def test_ordinary_work_is_not_hindered(runner):
     cells = [
         "import shutil, tempfile; open('a', 'w').write('x'); shutil.copy2('a', tempfile.mkdtemp())",
+        "import os, pathlib; pathlib.Path('b').touch(); assert not os.system('touch c && ls b c')",
         "import asyncio; asyncio.run(asyncio.sleep(0))",
         "import scipy.special, matplotlib.pyplot as plt; plt.plot([1]); plt.savefig('a.png')",
         "import subprocess, sys; subprocess.check_call([sys.executable, '-c', 'import numpy'])",

@@ -41,12 +41,12 @@ _REFUSED = """
 # These report success and do nothing, so that `shutil.copy`, linkers and daemons carry on.
 # Landlock does not guard a file's mode, owner or times, and a job must stay one process group.
 _IGNORED = """
-    chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes utimensat futimesat
+    chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat
     setxattr lsetxattr fsetxattr setxattrat removexattr lremovexattr fremovexattr removexattrat
     file_setattr setsid setpgid sched_setaffinity
 """
 _ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
-_NOT_EQUAL, _MASKED_EQUAL = 1, 7
+_NOT_EQUAL, _EQUAL, _MASKED_EQUAL = 1, 4, 7
 
 
 class _Comparison(ctypes.Structure):
@@ -160,6 +160,10 @@ def _filter_calls(version: int) -> None:
         fail(name, errno.EPERM)
     for name in _IGNORED.split():
         fail(name, 0)
+    # `Path.touch` sets a path's times to now, and makes the file only if that fails.
+    fail("utimensat", errno.EPERM, (1, _NOT_EQUAL, 0, 0), (2, _EQUAL, 0, 0))
+    fail("utimensat", 0, (1, _NOT_EQUAL, 0, 0), (2, _NOT_EQUAL, 0, 0))
+    fail("utimensat", 0, (1, _EQUAL, 0, 0))
     # asyncio needs a pair of stream sockets. A datagram pair could send to any named socket.
     fail("socketpair", errno.EPERM, (1, _MASKED_EQUAL, 2, 2))
     fail("prlimit64", errno.EPERM, (0, _NOT_EQUAL, 0, 0))
