@@ -121,6 +121,8 @@ def test_cells_cannot_be_added_once_work_is_graded(root):
     assert generated(root) == before
 
 
+@pytest.mark.slow
+@pytest.mark.in_ci
 def test_verify_passes_a_sound_lesson_and_exits_non_zero_for_a_faulty_one(root):
     assert "small: ok, with 2 other answers" in gradsmith("verify", cwd=root).stdout
     append(

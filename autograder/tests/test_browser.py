@@ -3,6 +3,7 @@
 import csv
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from browsing import Notebook, browser_page, screenshot, serving
@@ -42,6 +43,8 @@ def test_a_learner_goes_from_a_wrong_answer_to_a_pass(tmp_path):
         screenshot(page, "pass")
 
 
+@pytest.mark.slow
+@pytest.mark.in_ci
 def test_a_prediction_the_stepper_and_the_progress_page(tmp_path):
     lesson = load_master()
     with serving(START, tmp_path) as lab, browser_page() as page:

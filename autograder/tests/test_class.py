@@ -35,6 +35,8 @@ def marks_by_test(root):
         }
 
 
+@pytest.mark.slow
+@pytest.mark.in_ci
 def test_release_submit_collect_grade_feedback_export(course, work, tmp_path):
     nbgrader("release_assignment", FIRST, cwd=course)
     for student, notebook in work.items():
@@ -87,6 +89,8 @@ def test_release_submit_collect_grade_feedback_export(course, work, tmp_path):
     assert {row["student_id"]: float(row["score"]) for row in rows} == MARKS | {"by-mail": 0}
 
 
+@pytest.mark.slow
+@pytest.mark.in_ci
 def test_nbgrader_gives_the_same_marks_with_our_preprocessors_and_with_its_own(course, work):
     for student, notebook in work.items():
         hand_in(course, student, notebook)

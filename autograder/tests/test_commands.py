@@ -24,7 +24,7 @@ def test_outside_a_course(tmp_path, command):
         (["verify"], "source", "go up to"),
         (["grade", "ps1"], ".", f"no lesson called 'ps1' in source/, which has {FIRST}"),
         (["grade", "1"], ".", f"Nobody has handed in {FIRST}"),
-        (["feedback", FIRST], ".", "Nothing has been graded"),
+        (["feedback", FIRST], ".", "has current marks. Run `gradsmith grade"),
         (["init", "."], ".", "is not empty"),
         (["start", ".", "--no-lab"], ".", "is a course folder"),
         (["start", "nbgrader_config.py", "--no-lab"], ".", "is a file"),

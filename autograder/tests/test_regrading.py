@@ -56,6 +56,8 @@ def test_only_what_changed_is_run(small, runner):
     assert stored(small) == marks | {"s01": 3}
 
 
+@pytest.mark.slow
+@pytest.mark.in_ci
 def test_a_mended_test_regrades_and_says_whose_marks_changed(small, runner):
     fill(small, 2)
     grade_here(small, runner)
