@@ -201,10 +201,10 @@ def test_a_cell_with_the_same_id_replaces_one_whose_operator_it_renamed(session)
 @pytest.mark.slow
 def test_optimising_and_the_rest_of_torch_h(session):
     body = """
+// Not __OPTIMIZE__, which clang takes from the prepared header.
+static inline bool folded(int n) { return __builtin_constant_p(n); }
 TORCH_LIBRARY(demo, m) {
-#ifdef __OPTIMIZE__
-  m.def("optimised() -> ()");
-#endif
+  if (folded(3)) m.def("optimised() -> ()");
   m.def("layer", [](const at::Tensor& x) { return torch::nn::Linear(2, 5)(x); });
 }"""
     said = session(
