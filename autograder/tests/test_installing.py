@@ -44,7 +44,9 @@ def learn_and_grade(command, folder):
     hand_in(course, "prying", prying)
     results = json.loads(run(command, "grade", FIRST, "--json", cwd=course, env=bare).stdout)
     not_confined = bool(confinement.obstacle())
-    assert [result["auto_score"] for result in results] == [0, not_confined, 10]
+    assert [result["auto_score"] for result in results] == [0, 1, 10]
+    # The answer itself is right, and is marked without the line that pries.
+    assert ("without that line" in str(results[1]["notes"])) != not_confined
     run(command, "feedback", FIRST, cwd=course, env=bare)
     run(command, "add", "mine", cwd=course, env=bare)
 
