@@ -17,7 +17,6 @@ from support import (
     hand_in,
     load_master,
     nbgrader,
-    write_small_course,
 )
 
 SOURCE, RELEASED, SOLUTION = (
@@ -25,17 +24,9 @@ SOURCE, RELEASED, SOLUTION = (
 )
 
 
-@pytest.fixture(scope="session")
-def built(tmp_path_factory):
-    root = tmp_path_factory.mktemp("small")
-    write_small_course(root)
-    gradsmith("build", cwd=root)
-    return root
-
-
 @pytest.fixture
-def root(built, tmp_path):
-    return shutil.copytree(built, tmp_path / "course")
+def root(small):
+    return small
 
 
 def rebuild(root):
