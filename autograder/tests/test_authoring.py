@@ -24,11 +24,6 @@ SOURCE, RELEASED, SOLUTION = (
 )
 
 
-@pytest.fixture
-def root(small):
-    return small
-
-
 def rebuild(root):
     return build.build(Course.open(root), (), rerun=False, announce=print)
 
@@ -43,8 +38,8 @@ def append(path, cell):
     nbformat.write(notebook, path)
 
 
-def test_release_has_stubs_and_solution_has_answers_and_outputs(root):
-    released, solved = (nbformat.read(root / path, 4) for path in (RELEASED, SOLUTION))
+def test_release_has_stubs_and_solution_has_answers_and_outputs(small):
+    released, solved = (nbformat.read(small / path, 4) for path in (RELEASED, SOLUTION))
     assert len(released.cells) == len(solved.cells) == 5
     assert "raise NotImplementedError()" in released.cells[1].source
     assert solved.cells[1].source.endswith("saved_tensors\n        return grad * x.cos()")
@@ -52,33 +47,33 @@ def test_release_has_stubs_and_solution_has_answers_and_outputs(root):
     assert "linspace" not in released.cells[2].source + solved.cells[2].source
 
 
-def test_building_again_writes_nothing(root):
-    assert rebuild(root) == []
+def test_building_again_writes_nothing(small):
+    assert rebuild(small) == []
 
 
-def test_nbgrader_generates_the_same_release(root):
-    ours = (root / RELEASED).read_text(encoding="utf-8")
-    nbgrader("generate_assignment", "small", "--force", cwd=root)
-    assert nbformat.read(root / RELEASED, 4).cells == nbformat.reads(ours, 4).cells
-    assert rebuild(root) == []
+def test_nbgrader_generates_the_same_release(small):
+    ours = (small / RELEASED).read_text(encoding="utf-8")
+    nbgrader("generate_assignment", "small", "--force", cwd=small)
+    assert nbformat.read(small / RELEASED, 4).cells == nbformat.reads(ours, 4).cells
+    assert rebuild(small) == []
 
 
-def test_failed_build_leaves_the_earlier_output(root):
-    before = generated(root)
-    edit(root / SOURCE, "return x.exp()", "return x.exp() + 1")
+def test_failed_build_leaves_the_earlier_output(small):
+    before = generated(small)
+    edit(small / SOURCE, "return x.exp()", "return x.exp() + 1")
     with pytest.raises(Refusal, match="computes the wrong value"):
-        rebuild(root)
-    assert generated(root) == before
+        rebuild(small)
+    assert generated(small) == before
 
 
 @pytest.mark.parametrize("path", [RELEASED, SOLUTION])
-def test_an_edited_notebook_is_never_overwritten(root, path):
-    edit(root / path, "import torch", "import torch  # my note")
-    edit(root / SOURCE, "torch.ones(2)", "torch.ones(3)")
-    before = generated(root)
+def test_an_edited_notebook_is_never_overwritten(small, path):
+    edit(small / path, "import torch", "import torch  # my note")
+    edit(small / SOURCE, "torch.ones(2)", "torch.ones(3)")
+    before = generated(small)
     with pytest.raises(Refusal, match=f"{path} has been edited"):
-        rebuild(root)
-    assert generated(root) == before
+        rebuild(small)
+    assert generated(small) == before
 
 
 @pytest.mark.parametrize(
@@ -90,36 +85,36 @@ def test_an_edited_notebook_is_never_overwritten(root, path):
         ("import torch", "### BEGIN SOLUTION\nimport torch\n### END SOLUTION", "non-solution cell"),
     ],
 )
-def test_a_malformed_master_is_refused(root, old, new, words):
-    edit(root / SOURCE, old, new)
+def test_a_malformed_master_is_refused(small, old, new, words):
+    edit(small / SOURCE, old, new)
     with pytest.raises(Refusal, match=words):
-        rebuild(root)
+        rebuild(small)
 
 
-def test_a_second_notebook_is_not_silently_left_out(root):
-    shutil.copy(root / SOURCE, root / "source/small/extra.ipynb")
+def test_a_second_notebook_is_not_silently_left_out(small):
+    shutil.copy(small / SOURCE, small / "source/small/extra.ipynb")
     with pytest.raises(Refusal, match="extra.ipynb would not be released"):
-        rebuild(root)
+        rebuild(small)
 
 
-def test_cells_cannot_be_added_once_work_is_graded(root):
-    hand_in(root, "a", load_master(root, "small").released, "small")
-    grade(root, "small")
-    before = generated(root)
-    append(root / SOURCE, graded_cell("assert Exp", "another", points=1))
+def test_cells_cannot_be_added_once_work_is_graded(small):
+    hand_in(small, "a", load_master(small, "small").released, "small")
+    grade(small, "small")
+    before = generated(small)
+    append(small / SOURCE, graded_cell("assert Exp", "another", points=1))
     with pytest.raises(Refusal, match=r"has graded submissions.*\(another\)"):
-        rebuild(root)
-    assert generated(root) == before
+        rebuild(small)
+    assert generated(small) == before
 
 
 @pytest.mark.slow
 @pytest.mark.in_ci
-def test_verify_passes_a_sound_lesson_and_exits_non_zero_for_a_faulty_one(root):
-    assert "small: ok, with 2 other answers" in gradsmith("verify", cwd=root).stdout
+def test_verify_passes_a_sound_lesson_and_exits_non_zero_for_a_faulty_one(small):
+    assert "small: ok, with 2 other answers" in gradsmith("verify", cwd=small).stdout
     append(
-        root / SOURCE, v4.new_code_cell("Exp.apply(torch.ones(1, requires_grad=True)).backward()")
+        small / SOURCE, v4.new_code_cell("Exp.apply(torch.ones(1, requires_grad=True)).backward()")
     )
-    said = gradsmith("verify", cwd=root, ok=False).stdout
+    said = gradsmith("verify", cwd=small, ok=False).stdout
     assert "notebooks/small/small.ipynb is not current" in said
     assert "solutions/small/small.ipynb is not current" in said
     assert "With blank answers, the cell that starts `Exp.apply" in said
@@ -179,17 +174,17 @@ def test_verify_passes_a_sound_lesson_and_exits_non_zero_for_a_faulty_one(root):
         ),
     ],
 )
-def test_each_grading_rule_can_fail(root, room, rule, old, new, words):
-    assert list(rule(load_master(root, "small"), room)) == []
-    edit(root / SOURCE, old, new)
-    assert words in " ".join(rule(load_master(root, "small"), room))
+def test_each_grading_rule_can_fail(small, room, rule, old, new, words):
+    assert list(rule(load_master(small, "small"), room)) == []
+    edit(small / SOURCE, old, new)
+    assert words in " ".join(rule(load_master(small, "small"), room))
 
 
 @pytest.mark.parametrize("secret", ["answer", "hidden test", "author's cell", "marker"])
 @pytest.mark.parametrize("in_notebook", [True, False])
-def test_each_kind_of_leak_is_found(root, secret, in_notebook):
-    lesson = load_master(root, "small")
-    assert list(leaks.leaks(lesson, root / "notebooks")) == []
+def test_each_kind_of_leak_is_found(small, secret, in_notebook):
+    lesson = load_master(small, "small")
+    assert list(leaks.leaks(lesson, small / "notebooks")) == []
     text = {
         "answer": lesson.answers["exp"],
         "hidden test": "check(Sin, torch.linspace(-3.25, 4.75, 7), reference=torch.sin)",
@@ -197,15 +192,15 @@ def test_each_kind_of_leak_is_found(root, secret, in_notebook):
         "marker": "# BEGIN SOLUTION",
     }[secret]
     if in_notebook:
-        append(root / RELEASED, v4.new_markdown_cell(text))
+        append(small / RELEASED, v4.new_markdown_cell(text))
     else:
-        (root / "notebooks/small/twin.py").write_text(text)
-    assert secret in " ".join(leaks.leaks(lesson, root / "notebooks"))
+        (small / "notebooks/small/twin.py").write_text(text)
+    assert secret in " ".join(leaks.leaks(lesson, small / "notebooks"))
 
 
-def test_a_generated_lesson_without_a_master_is_reported(root):
-    (root / "notebooks/old").mkdir()
-    shutil.copy(root / RELEASED, root / "notebooks/old/old.ipynb")
-    assert list(verify.orphans(Course.open(root))) == [
+def test_a_generated_lesson_without_a_master_is_reported(small):
+    (small / "notebooks/old").mkdir()
+    shutil.copy(small / RELEASED, small / "notebooks/old/old.ipynb")
+    assert list(verify.orphans(Course.open(small))) == [
         "notebooks/old has no master in source/. Delete it."
     ]

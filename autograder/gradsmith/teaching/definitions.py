@@ -76,9 +76,9 @@ def _completed(node: ast.stmt) -> frozenset[str]:
     )
 
 
-def defined(source: str, *, imports: bool = True) -> set[str]:
-    found = (s.defines for s in statements(source) if imports or not s.is_import)
-    return set[str]().union(*found)
+def defined(*sources: str, imports: bool = True) -> set[str]:
+    found = (s for source in sources for s in statements(source) if imports or not s.is_import)
+    return {name for statement in found for name in statement.defines}
 
 
 def declared(source: str) -> set[str]:
@@ -95,8 +95,8 @@ def additions(source: str, original: str) -> str:
     return "\n".join([*magics, *(s.source for s in statements(source) if s.source not in known)])
 
 
-def needed(source: str) -> set[str]:
-    return set[str]().union(*(s.needs for s in statements(source)))
+def needed(*sources: str) -> set[str]:
+    return {name for source in sources for s in statements(source) for name in s.needs}
 
 
 def extract(names: Iterable[str], cells: Sequence[str], known: set[str]) -> list[Statement]:

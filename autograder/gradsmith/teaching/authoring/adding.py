@@ -66,7 +66,7 @@ def add_exercise(course: Course, lesson: str, name: str) -> Path:
         _renamed(c, name, class_name) for c in notebooks.read(_TEMPLATE).cells if _EXAMPLE in c.id
     ]
     ids = {key for cell in notebook.cells for key in (cell.get("id"), notebooks.grade_id(cell))}
-    names = {n for cell in notebook.cells for n in definitions.defined(cell.source)}
+    names = definitions.defined(*(cell.source for cell in notebook.cells))
     if class_name in names or any(cell.id in ids for cell in new):
         raise Refusal(f"{lesson} already has a {name}. Choose another name.")
     tests = [n for n, cell in enumerate(notebook.cells) if notebooks.is_test(cell)]

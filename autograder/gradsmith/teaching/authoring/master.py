@@ -59,14 +59,13 @@ class Master:
     @cached_property
     def theirs(self) -> list[str]:
         """The names that the answers define."""
-        names = (definitions.defined(code, imports=False) for code in self.answers.values())
-        return sorted(set[str]().union(*names))
+        return sorted(definitions.defined(*self.answers.values(), imports=False))
 
     @cached_property
     def expected(self) -> dict[str, set[str]]:
         """By grade id, the names that tell a cell to be that answer."""
         tests = filter(notebooks.is_test, self.template.cells)
-        tested = set[str]().union(*(definitions.needed(cell.source) for cell in tests))
+        tested = definitions.needed(*(cell.source for cell in tests))
         found = {}
         for name in map(grade_id, filter(notebooks.is_answer, self.template.cells)):
             names = definitions.defined(self.answers[name], imports=False)

@@ -72,15 +72,18 @@ class Ledger:
                     told = True
                 time.sleep(0.2)
 
-    def _sheet(self, connection: Any, student: str) -> str | None:
-        query = (
-            select(_NOTEBOOKS.c.id)
-            .join(_SUBMISSIONS, _SUBMISSIONS.c.id == _NOTEBOOKS.c.assignment_id)
+    def _about(self, student: str, *columns: Any) -> Any:
+        """A query for columns of the student's submission and of its notebook."""
+        return (
+            select(*columns)
+            .join_from(_NOTEBOOKS, _SUBMISSIONS, _SUBMISSIONS.c.id == _NOTEBOOKS.c.assignment_id)
             .where(_SUBMISSIONS.c.assignment_id == self._assignment)
             .where(_SUBMISSIONS.c.student_id == student)
             .where(_NOTEBOOKS.c.notebook_id == self._notebook)
         )
-        found: str | None = connection.scalar(query)
+
+    def _sheet(self, connection: Any, student: str) -> str | None:
+        found: str | None = connection.scalar(self._about(student, _NOTEBOOKS.c.id))
         return found
 
     def _rows(self, table: Any, cells: Mapping[str, str], student: str) -> dict[str, Any]:
@@ -103,17 +106,8 @@ class Ledger:
 
     def lateness(self, student: str) -> tuple[datetime | None, timedelta | None, float | None]:
         """The time of handing in, and any extension and penalty that nbgrader's own tools set."""
-        query = (
-            select(
-                _SUBMISSIONS.c.timestamp,
-                _SUBMISSIONS.c.extension,
-                _NOTEBOOKS.c.late_submission_penalty,
-            )
-            .join(_NOTEBOOKS, _SUBMISSIONS.c.id == _NOTEBOOKS.c.assignment_id)
-            .where(_SUBMISSIONS.c.assignment_id == self._assignment)
-            .where(_SUBMISSIONS.c.student_id == student)
-            .where(_NOTEBOOKS.c.notebook_id == self._notebook)
-        )
+        times = _SUBMISSIONS.c.timestamp, _SUBMISSIONS.c.extension
+        query = self._about(student, *times, _NOTEBOOKS.c.late_submission_penalty)
         row = self._patiently(lambda connection: connection.execute(query).first())
         return (row[0], row[1], row[2]) if row else (None, None, None)
 

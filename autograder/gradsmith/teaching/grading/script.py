@@ -90,12 +90,12 @@ class _Exercise:
         cells, work = self._cells, self._work
         sources = [source for parts in answers.values() for source in parts]
         setup = [cells[n].source for n in self._kept if cells[n].role == "setup"]
-        needs = set[str]().union(*map(definitions.needed, sources))
+        needs = definitions.needed(*sources)
         prose = (c for group in work.extras.values() for c in group if c.cell_type != "code")
         demonstrations = filter(is_skipped, self._master.template.cells)
         homes = [*(cells[n].source for n in self._others), *work.edits]
         homes += [cell.source for cell in (*demonstrations, *prose)]
-        known = set[str]().union(*map(definitions.defined, [*sources, *setup]))
+        known = definitions.defined(*sources, *setup)
         steps: list[Step] = []
         for n in self._kept:
             if n == self._answers[0]:
@@ -105,7 +105,7 @@ class _Exercise:
                 steps.append((n, cells[n]))
             else:
                 steps += [(None, replace(cells[n], source=part)) for part in answers[n]]
-        return steps, needs.union(*map(definitions.defined, sources))
+        return steps, needs | definitions.defined(*sources)
 
     def _other_versions(self, answer: int) -> list[str]:
         """A later one may be the fix. An earlier one counts only if the answer is in doubt."""
