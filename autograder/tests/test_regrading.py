@@ -127,6 +127,34 @@ def test_a_full_disk_at_any_write_loses_nothing(small, runner, monkeypatch, writ
     assert stored(small) == marks
 
 
+@pytest.mark.parametrize("way", [" = {}", ".update({})"])
+def test_a_students_copy_of_a_lessons_file_counts_once_it_is_declared_theirs(small, runner, way):
+    lesson = load_master(small, "small")
+    stub, mine = "slope = None", "from torch import cos as slope"
+    (small / "source/small/helper.py").write_text(stub)
+    sin = lesson.answers["sin"].replace("x.cos()", "__import__('helper').slope(x)")
+    for student in ("edited", "left-out"):
+        hand_in(small, student, lesson.filled_in(lesson.answers | {"sin": sin}), "small")
+    (small / "submitted/edited/small/helper.py").write_text(mine)
+    grade_here(small, runner)
+    assert stored(small) == {"edited": 2, "left-out": 2}
+    with open(small / "nbgrader_config.py", "a") as settings:
+        settings.write("get_config().Autograde.exclude_overwriting")
+        settings.write(way.format({"small": ["helper.py"]}))
+    grade_here(small, runner)
+    assert stored(small) == {"edited": 3, "left-out": 2}
+    assert (small / "autograded/edited/small/helper.py").read_text() == mine
+    assert (small / "autograded/left-out/small/helper.py").read_text() == stub
+
+
+@pytest.mark.parametrize("value", [["helper.py"], {"small": "helper.py"}, {"small": [1]}])
+def test_a_malformed_list_of_editable_files_is_refused(small, value):
+    with open(small / "nbgrader_config.py", "a") as settings:
+        settings.write(f"get_config().Autograde.exclude_overwriting = {value}")
+    with pytest.raises(Refusal, match="must give a list of files for each lesson"):
+        load_master(small, "small")
+
+
 def test_a_locked_gradebook_is_waited_for_and_then_given_up(small, runner, monkeypatch, capsys):
     marks = fill(small, 1)
     holder = sqlite3.connect(small / "gradebook.db", check_same_thread=False)

@@ -1,10 +1,13 @@
-"""The `c.Gradsmith` section of a course's `nbgrader_config.py`."""
+"""The settings in a course's `nbgrader_config.py`: `c.Gradsmith`, and two of nbgrader's."""
 
 import math
 import os
 from dataclasses import fields, replace
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
+
+from traitlets.config.loader import LazyConfigValue
 
 from gradsmith.storage.errors import Refusal
 from gradsmith.teaching.course import CONFIG_FILE, Course
@@ -51,6 +54,21 @@ def limits(course: Course, timeout: float | None = None) -> Limits:
     timeout = timeout or given.get("timeout") or (theirs if theirs and theirs > 0 else _A_DAY)
     given.setdefault("total_timeout", max(Limits.total_timeout, 20 * timeout))
     return replace(Limits(**given), timeout=timeout)
+
+
+def editable_files(course: Course, lesson: str) -> frozenset[Path]:
+    given = course.config.Autograde.get("exclude_overwriting", {})
+    if isinstance(given, LazyConfigValue):  # It was set with `.update(...)`.
+        given = given.get_value({})
+    names = given.get(lesson, ()) if isinstance(given, dict) else None
+    if not isinstance(names, list | tuple | set) or not all(
+        isinstance(name, str | os.PathLike) for name in names
+    ):
+        raise Refusal(
+            f"c.Autograde.exclude_overwriting in {CONFIG_FILE} must give a list of files for each "
+            f"lesson, as in {{{lesson!r}: ['helper.py']}}, and is {given!r}."
+        )
+    return frozenset(map(Path, names))
 
 
 def archive_mb(course: Course) -> float:

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in
 from gradsmith.storage.notebooks import grade_id
-from gradsmith.teaching import definitions
+from gradsmith.teaching import definitions, options
 from gradsmith.teaching.authoring import author_cells
 from gradsmith.teaching.authoring.author_cells import AuthorCell
 from gradsmith.teaching.authoring.release import GRADING_STEPS, HIDING_STEPS
@@ -36,6 +36,8 @@ class Master:
     #: The author's answers by grade id, with their solution markers.
     marked_answers: dict[str, str]
     author_cells: list[AuthorCell]
+    #: Those of `files` in which a student's changes count.
+    editable: frozenset[Path]
 
     @property
     def answers(self) -> dict[str, str]:
@@ -78,6 +80,11 @@ class Master:
         paths = (path for path in files_in(self.folder) if path.suffix != ".ipynb")
         return {path: (self.folder / path).read_bytes() for path in paths}
 
+    def files_with(self, handed_in: Mapping[Path, bytes]) -> dict[Path, bytes]:
+        """A student's files, with the lesson's own restored unless they were theirs to edit."""
+        edited = {path: data for path, data in handed_in.items() if path in self.editable}
+        return {**handed_in, **self.files, **edited}
+
 
 def _filled_in(form: NotebookNode, answers: dict[str, str]) -> NotebookNode:
     notebook = copy.deepcopy(form)
@@ -111,7 +118,8 @@ def load(course: Course, name: str) -> Master:
     answers = {
         grade_id(c): c.source for c in plain.cells if notebooks.grading_of(c).get("solution")
     }
-    return Master(name, path.parent, template, released, answers, found)
+    editable = options.editable_files(course, name)
+    return Master(name, path.parent, template, released, answers, found, editable)
 
 
 def _apply(course: Course, name: str, steps: Iterable[Any], notebook: NotebookNode) -> NotebookNode:

@@ -61,7 +61,8 @@ def digest_of(master: Master) -> str:
     )
     cells = [(cell.source, grading_of(cell)) for cell in counted]
     files = [(p.as_posix(), hashlib.sha256(data).hexdigest()) for p, data in master.files.items()]
-    return hashlib.sha256(json.dumps([cells, files], sort_keys=True).encode()).hexdigest()
+    editable = sorted(path.as_posix() for path in master.editable)
+    return hashlib.sha256(json.dumps([cells, files, editable], sort_keys=True).encode()).hexdigest()
 
 
 def describe(course: Course, master: Master, limits: Limits) -> Lesson:
@@ -184,7 +185,10 @@ class Desk:
         return [note] if known.delivery != ready.digest else []
 
     def _write_folder(self, ready: Ready) -> None:
-        path, files = self.notebook_of(ready.student), ready.submission.files | self._master.files
+        path, files = (
+            self.notebook_of(ready.student),
+            self._master.files_with(ready.submission.files),
+        )
         files.pop(TIMESTAMP, None)  # nbgrader fails on an unreadable one, and misreads an offset.
         if ready.submission.when:
             files[TIMESTAMP] = times.stamp(ready.submission.when).encode()

@@ -34,7 +34,7 @@ def write(
     for stubs, tests in exercises_in(master.template) if work else ():
         if work and any(work.answers.get(grade_id(stub)) for stub in stubs):
             retries += _Exercise(master, work, cells, stubs, tests).retries()
-    everything = {**(files or {}), **master.files}
+    everything = master.files_with(files or {})
     return Script(cells, retries, {path.as_posix(): data for path, data in everything.items()})
 
 
