@@ -56,6 +56,17 @@ def said(function, *inputs):
     return " ".join(finding.details)
 
 
+def test_a_crash_is_not_blamed_on_what_was_saved():
+    class WritesInPlace(Detaches):
+        @staticmethod
+        def backward(ctx, grad):
+            return (1j * ctx.saved_tensors[0]).exp().real.mul_(grad)
+
+    (finding,) = diagnose(WritesInPlace, torch.ones(2), order=2, vary=set()).findings
+    assert "inplace operation" in " ".join(finding.details)
+    assert "in place" in finding.next_step and "saved" not in finding.next_step
+
+
 def test_names_the_saved_intermediate_and_neither_an_input_nor_a_true_constant():
     words = said(SavesIntermediate)
     assert "ctx.saved_tensors[1], which changes with x" in words

@@ -14,13 +14,19 @@ from gradsmith.checking.bench import Bench
 from gradsmith.checking.case import Case, flatten, is_continuous
 from gradsmith.checking.causes.circumstances import observation
 from gradsmith.checking.causes.wording import contrast, entry, setting, worst
-from gradsmith.checking.mismatch import Mismatch, Unusable, WrongGradient
+from gradsmith.checking.mismatch import Mismatch, Raised, Unusable, WrongGradient
 from gradsmith.checking.numbers import peak
 from gradsmith.checking.report import Finding
 from gradsmith.checking.run import Crash, Run, copy
 from gradsmith.checking.study import BIG, Study
 
 _NUDGE = 1e-3
+_AFTER_A_CRASH = (
+    "look for a step that autograd cannot differentiate, such as NumPy, out= or a write in place."
+)
+_AFTER_A_WRONG_VALUE = (
+    "build the gradient from saved inputs and outputs, with operations that autograd records."
+)
 
 
 def backward_is_differentiable(study: Study) -> Iterator[Finding]:
@@ -82,7 +88,7 @@ def _finding(bench: Bench, case: Case, seen: Mismatch) -> Finding:
         "broken-double-backward",
         f"{bench.subject.backward} is right, but its own derivative is not.",
         (setting(seen.case), *lines),
-        "build the gradient from saved inputs and outputs, with operations that autograd records.",
+        _AFTER_A_CRASH if isinstance(seen, Raised) else _AFTER_A_WRONG_VALUE,
     )
 
 
