@@ -68,3 +68,9 @@ check(torch.sin, torch.ones(2), reference=torch.sin)
 print(sorted({"IPython", "dask", "matplotlib", "nbgrader"} & set(sys.modules)))
 """
     assert run(sys.executable, "-c", script).stdout == "[]\n"
+
+
+def test_a_command_does_not_wait_for_jsonschemas_grammars(tmp_path):
+    listing = {"PYTHONPROFILEIMPORTTIME": "1"}
+    said = gradsmith("start", tmp_path, "--no-lab", env=listing).stderr
+    assert "jsonschema._format" in said and "rfc3987_syntax." not in said

@@ -17,6 +17,7 @@ from support import (
     edit,
     gradsmith,
     load_master,
+    run,
     run_cells,
     wrong_answer,
 )
@@ -57,6 +58,18 @@ def test_progress_follows_the_checks_across_restarts(root, runner):
 def test_running_a_solution_is_not_progress(root, runner):
     session(runner, root / "solutions" / FIRST, load_master().answers, "add add_backward")
     assert results.read(root) == {}
+
+
+def test_a_learners_kernel_does_without_the_slow_import_of_nbformat(root):
+    script = """
+import sys
+from IPython import InteractiveShell
+for line in ("%load_ext gradsmith", "from gradsmith import check, progress", "progress()"):
+    InteractiveShell.instance().run_cell(line).raise_error()
+print("nbformat" in sys.modules)
+"""
+    said = run(sys.executable, "-c", script, cwd=root / FIRST).stdout
+    assert f"Next: {FIRST}" in said and said.endswith("False\n")
 
 
 def test_notebooks_that_write_at_once_lose_nothing(root):

@@ -33,6 +33,9 @@ for _writing in (instructor.add, instructor.build, instructor.verify):
 
 
 def main() -> None:
+    # If it can, jsonschema imports this for a format that no notebook uses. That builds grammars,
+    # and takes longer than all our other imports together.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A student's name may be beyond the console's encoding.
             stream.reconfigure(errors="backslashreplace")

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from gradsmith.notebook.study.results import HIDDEN_FOLDER
+from gradsmith.notebook.study.tracking import Tracker
 
 #: Cell magics that mark an author-only cell. `gradsmith build` takes such cells out.
 AUTHOR_MAGICS = ("wrong_answer", "right_answer", "starter")
@@ -31,8 +32,6 @@ def load_ipython_extension(ipython: Any) -> None:
     # A master, a solution or a submission is no part of anyone's progress.
     here = Path.cwd()
     if (here.parent / HIDDEN_FOLDER).is_dir():
-        from gradsmith.notebook.study.tracking import Tracker  # Reading notebooks is a slow import.
-
         ipython.events.register("post_run_cell", Tracker(here.parent, here.name).after_cell)
 
 

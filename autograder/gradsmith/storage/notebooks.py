@@ -1,16 +1,26 @@
-"""Read and write notebooks, and tell whether a generated one has been edited since."""
+"""Read and write notebooks, and tell whether a generated one has been edited since.
+
+nbformat can take seconds to import. It is left until it is needed, so that a learner's kernel,
+which only calls `read_plain`, does without it.
+"""
+
+from __future__ import annotations
 
 import hashlib
 import json
 import warnings
 from pathlib import Path
-from typing import Any
-
-import nbformat
-from nbformat import NotebookNode
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import write_atomically
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
+#: A notebook or a cell. A `NotebookNode` is one too.
+Plain = dict[str, Any]
+Node = TypeVar("Node", bound=Plain)
 
 #: The version of what gradsmith keeps in a notebook's metadata.
 FORMAT = 1
@@ -18,11 +28,19 @@ FORMAT = 1
 
 def read(path: Path) -> NotebookNode:
     """Read a notebook in any Unicode encoding. Its cells have a type, a source and metadata."""
+    return parse(_bytes_of(path), path)
+
+
+def read_plain(path: Path) -> Plain:
+    """The same, as lists and dicts."""
+    return _parse_plain(_bytes_of(path), path)
+
+
+def _bytes_of(path: Path) -> bytes:
     try:
-        raw = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise Refusal(f"{path} cannot be read: {error.strerror}.") from None
-    return parse(raw, path)
 
 
 def decode(raw: bytes) -> str:
@@ -34,6 +52,16 @@ def decode(raw: bytes) -> str:
 
 
 def parse(raw: bytes, path: Path) -> NotebookNode:
+    import nbformat
+
+    try:
+        notebook: NotebookNode = nbformat.from_dict(_parse_plain(raw, path))
+    except RecursionError:
+        raise Refusal(f"{path} is damaged: it is nested too deeply.") from None
+    return notebook
+
+
+def _parse_plain(raw: bytes, path: Path) -> Plain:
     if not raw.strip():
         raise Refusal(f"{path} is empty.")
     try:
@@ -51,11 +79,7 @@ def parse(raw: bytes, path: Path) -> NotebookNode:
         cell.setdefault("cell_type", "code")
         cell["metadata"] = _mapping(cell.get("metadata"))
     data["metadata"] = _mapping(data.get("metadata"))
-    try:
-        notebook: NotebookNode = nbformat.from_dict(data)
-    except RecursionError:
-        raise Refusal(f"{path} is damaged: it is nested too deeply.") from None
-    return notebook
+    return data
 
 
 def _mapping(value: Any) -> dict[str, Any]:
@@ -63,6 +87,8 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 
 def encode(notebook: NotebookNode) -> bytes:
+    import nbformat
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         text: str = nbformat.writes(notebook)
@@ -110,32 +136,32 @@ def is_current(path: Path, wanted: NotebookNode) -> bool:
         return False
 
 
-def grading_of(cell: NotebookNode) -> dict[str, Any]:
+def grading_of(cell: Plain) -> dict[str, Any]:
     """A cell's nbgrader metadata."""
-    return _mapping(cell.metadata.get("nbgrader"))
+    return _mapping(cell["metadata"].get("nbgrader"))
 
 
-def grade_id(cell: NotebookNode) -> str:
+def grade_id(cell: Plain) -> str:
     return str(grading_of(cell).get("grade_id", ""))
 
 
-def is_answer(cell: NotebookNode) -> bool:
-    return bool(cell.cell_type == "code" and grading_of(cell).get("solution"))
+def is_answer(cell: Plain) -> bool:
+    return bool(cell["cell_type"] == "code" and grading_of(cell).get("solution"))
 
 
 def is_cpp(cell: NotebookNode) -> bool:
     return bool(cell.cell_type == "code" and cell.source.split(maxsplit=1)[:1] == ["%%cpp"])
 
 
-def is_test(cell: NotebookNode) -> bool:
-    grading = grading_of(cell)
-    return bool(cell.cell_type == "code" and grading.get("grade") and not grading.get("solution"))
+def is_test(cell: Plain) -> bool:
+    grading = grading_of(cell) if cell["cell_type"] == "code" else {}
+    return bool(grading.get("grade") and not grading.get("solution"))
 
 
-def exercises_in(notebook: NotebookNode) -> list[tuple[list[NotebookNode], list[NotebookNode]]]:
+def exercises_in(notebook: Node) -> list[tuple[list[Node], list[Node]]]:
     """An exercise is a run of answer cells, and the test cells up to the next answer."""
-    found: list[tuple[list[NotebookNode], list[NotebookNode]]] = []
-    for cell in notebook.cells:
+    found: list[tuple[list[Node], list[Node]]] = []
+    for cell in notebook["cells"]:
         if is_answer(cell):
             if not found or found[-1][1]:
                 found.append(([], []))
@@ -145,8 +171,8 @@ def exercises_in(notebook: NotebookNode) -> list[tuple[list[NotebookNode], list[
     return [(answers, tests) for answers, tests in found if tests]
 
 
-def title_of(notebook: NotebookNode, default: str) -> str:
-    for cell in notebook.cells:
-        if cell.cell_type == "markdown" and cell.source.startswith("# "):
-            return str(cell.source.splitlines()[0][2:].strip())
+def title_of(notebook: Plain, default: str) -> str:
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "markdown" and cell["source"].startswith("# "):
+            return str(cell["source"].splitlines()[0][2:].strip())
     return default

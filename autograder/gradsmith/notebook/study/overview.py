@@ -36,7 +36,7 @@ def standings(workspace: Path) -> list[Standing]:
     for lesson in lessons.lessons_in(workspace):
         try:
             title = notebooks.title_of(
-                notebooks.read(lessons.notebook_in(workspace, lesson)), lesson
+                notebooks.read_plain(lessons.notebook_in(workspace, lesson)), lesson
             )
         except Refusal:
             title = f"{lesson} (unreadable)"

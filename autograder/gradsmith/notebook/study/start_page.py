@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from nbformat import v4
-
 from gradsmith.notebook import host
 from gradsmith.notebook.study import overview, workspace
 from gradsmith.storage import notebooks
@@ -51,6 +49,8 @@ def progress() -> None:
 
 def write(root: Path) -> None:
     """Write the page with its table filled in, unless the learner has made the page their own."""
+    from nbformat import v4  # A slow import, which `progress` does without.
+
     if notebooks.is_edited(root / NAME):
         return
     course = overview.standings(root)

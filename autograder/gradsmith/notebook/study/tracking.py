@@ -7,6 +7,7 @@ from gradsmith.checking.report import CannotJudge, GradientError
 from gradsmith.notebook.study import results
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
+from gradsmith.storage.notebooks import grade_id
 
 
 def exercises(workspace: Path, lesson: str) -> list[tuple[str, dict[str, str]]]:
@@ -16,12 +17,12 @@ def exercises(workspace: Path, lesson: str) -> list[tuple[str, dict[str, str]]]:
     """
     for folder in (workspace, lessons.packaged() / "notebooks"):
         try:
-            found = notebooks.exercises_in(notebooks.read(lessons.notebook_in(folder, lesson)))
+            notebook = notebooks.read_plain(lessons.notebook_in(folder, lesson))
         except Refusal:
             continue
-        if found:
+        if found := notebooks.exercises_in(notebook):
             return [
-                (notebooks.grade_id(answers[0]), {notebooks.grade_id(t): t.source for t in tests})
+                (grade_id(answers[0]), {grade_id(test): test["source"] for test in tests})
                 for answers, tests in found
             ]
     return []
