@@ -90,6 +90,8 @@ def test_a_prediction_the_stepper_and_the_progress_page(tmp_path):
         expect(solution.cell("stepper").get_by_alt_text("Autograd graph")).to_be_visible()
 
 
+@pytest.mark.slow
+@pytest.mark.in_ci
 def test_a_mark_given_in_formgrader_reaches_the_export_after_a_regrade(course):
     lesson = load_master()
     answers = lesson.answers | {"huber": wrong_answer(lesson, "huber", "wrong-sign")}

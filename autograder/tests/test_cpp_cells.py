@@ -138,20 +138,20 @@ def test_a_duplicate_registration_is_reported_and_the_old_operator_stays(session
 )
 def test_a_crash_in_a_check_is_a_finding(session, backward, words):
     use = "torch.ops.demo.scale(x.requires_grad_(), 2.0).sum().backward()"
-    impatient = "import gradsmith.notebook.contained as c; c.SECONDS = 1"
+    # In each cell, since the runner undoes a cell's changes to gradsmith.
+    impatient = "import gradsmith.notebook.contained as c; c.SECONDS = 2\n"
     blocks = [
+        CHECK,
         f"with behaviour('scale'): {use}",
         *[f"with your_code(): {use}"] * ("loop" not in words),
     ]
     said = session(
         scale(backward),
-        impatient,
-        CHECK,
-        *blocks,
+        *(impatient + block for block in blocks),
         "assert x[0] == 1",
-        failing=range(2, 3 + len(blocks)),
+        failing=range(1, 1 + len(blocks)),
     )
-    assert all(words in text for text in said[2:-1])
+    assert all(words in text for text in said[1:-1])
 
 
 def test_a_crash_while_loading_is_reported(session):

@@ -212,9 +212,17 @@ PILES = {
 @pytest.mark.parametrize("form", PILES)
 def test_a_pile_that_lasts_for_one_pass_fails(master, lesson, stage, form):
     stack = piling(lesson.ReversibleStack, stage, PILES[form])
-    for name in STACK_TESTS if (stage, form) == ("backward", "tensors") else STACK_TESTS[:1]:
-        with pytest.raises(GradientError, match=f"{stage} piles up activations"):
-            run_test(master, lesson, name, stack)
+    with pytest.raises(GradientError, match=f"{stage} piles up activations"):
+        run_test(master, lesson, STACK_TESTS[0], stack)
+
+
+@pytest.mark.slow
+@pytest.mark.in_ci
+@pytest.mark.parametrize("name", STACK_TESTS[1:])
+def test_a_pile_earns_none_of_the_stacks_other_points(master, lesson, name):
+    stack = piling(lesson.ReversibleStack, "backward", PILES["tensors"])
+    with pytest.raises(GradientError, match="backward piles up activations"):
+        run_test(master, lesson, name, stack)
 
 
 def test_garbage_made_during_a_pass_is_not_a_pile(lesson):
