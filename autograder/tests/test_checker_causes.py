@@ -1,5 +1,7 @@
 """Mistakes on operations other than the labelled cases', and the slips that beginners make."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -140,3 +142,21 @@ def test_a_global_that_stands_in_for_a_saved_tensor_is_pointed_out():
             return grad * 2 * w
 
     assert "w in backward is a global variable" in str(diagnose(Square, sample(3, seed=5)))
+
+
+@pytest.mark.parametrize("start", range(3))
+def test_reading_stray_memory_is_not_taken_for_a_random_draw(start):
+    calls = itertools.count(start)
+
+    class ReadsPastTheEnd(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 2 * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            # What lies beyond a buffer stays the same for a few calls, and then changes.
+            return 2 * grad + (0 if grad.is_contiguous() else 1 + next(calls) // 3)
+
+    report = diagnose(ReadsPastTheEnd, x, reference=lambda x: 2 * x, vary={"strides"})
+    assert [finding.kind for finding in report.findings] == ["assumes-contiguous"]

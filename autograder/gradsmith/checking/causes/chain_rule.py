@@ -19,7 +19,7 @@ from gradsmith.checking.isolation import seed_everything
 from gradsmith.checking.mismatch import WrongGradient
 from gradsmith.checking.numbers import as_real, finite_peak, peak
 from gradsmith.checking.report import Finding
-from gradsmith.checking.run import Gradients, Upstream, is_custom
+from gradsmith.checking.run import Upstream, is_custom
 from gradsmith.checking.variations import nearby
 
 
@@ -28,14 +28,19 @@ def scaled(upstream: Upstream, factor: float) -> Upstream:
 
 
 def rng_not_replayed(bench: Bench, seen: WrongGradient) -> Finding | None:
-    def after_seed(seed: int) -> Gradients:
+    i = seen.position
+
+    def after_seed(seed: int) -> torch.Tensor:
         run = bench.run(seen.case)
         seed_everything(seed, seen.case.device)
-        return run.backward(seen.upstream)
+        return run.backward(seen.upstream)[i].nan_to_num()
 
-    i = seen.position
-    first, again, *others = (after_seed(seed)[i].nan_to_num() for seed in (1, 1, 2, 3, 4, 5))
-    if not bench.same(first, again) or all(bench.same(first, other) for other in others):
+    drawn = [after_seed(seed) for seed in range(5)]
+    if all(bench.same(drawn[0], other) for other in drawn[1:]):
+        return None
+    # Stray memory varies from call to call too, but it does not follow the seeds in another order.
+    shuffled = (2, 0, 3, 1, 4, 4, 1, 3, 0, 2)
+    if not all(bench.same(drawn[seed], after_seed(seed)) for seed in shuffled):
         return None
     return Finding(
         "rng-not-replayed",

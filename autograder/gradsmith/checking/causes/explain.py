@@ -31,8 +31,8 @@ _OF_A_WRONG_OUTPUT: list[Cause] = [circumstances.assumes_contiguous, circumstanc
 # Randomness comes first because it would pass for almost any of the others.
 _OF_A_WRONG_GRADIENT: list[Cause] = [
     chain_rule.rng_not_replayed,
-    chain_rule.ignores_grad_output,
     circumstances.assumes_contiguous,
+    chain_rule.ignores_grad_output,
     circumstances.hard_coded_dtype,
     chain_rule.mishandles_none,
     chain_rule.miscounted_ties,
