@@ -185,10 +185,8 @@ class Desk:
         return [note] if known.delivery != ready.digest else []
 
     def _write_folder(self, ready: Ready) -> None:
-        path, files = (
-            self.notebook_of(ready.student),
-            self._master.files_with(ready.submission.files),
-        )
+        path = self.notebook_of(ready.student)
+        files = self._master.files_with(ready.submission.files)
         files.pop(TIMESTAMP, None)  # nbgrader fails on an unreadable one, and misreads an offset.
         if ready.submission.when:
             files[TIMESTAMP] = times.stamp(ready.submission.when).encode()
