@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 
 import torch
 
-from gradsmith import check
+from gradsmith import GradientWarning, check
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from cases import RIGHT
@@ -31,6 +32,12 @@ def seconds(action: Callable[[], object], repeats: int) -> float:
     return statistics.median(times)
 
 
+def in_turn(actions: list[Callable[[], object]], repeats: int) -> list[float]:
+    """Each action's median time. They take turns, so a slow spell of the machine hits them all."""
+    times = [[seconds(action, 1) for action in actions] for _ in range(repeats)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
 def bare_gradcheck(case: Any) -> None:
     """gradcheck as it comes. It refuses two of the cases, which then cost it less, not more."""
     try:
@@ -44,10 +51,10 @@ def small_cases() -> None:
     ratios, unaided = [], []
     for case in RIGHT:
         run = partial(check, case.fn, *case.make_inputs(), order=case.order)
-        peer = seconds(partial(bare_gradcheck, case), 15)
-        ours = seconds(partial(run, reference=case.reference), 7)
+        actions = [partial(bare_gradcheck, case), partial(run, reference=case.reference), run]
+        peer, ours, alone = in_turn(actions, 9)
         ratios.append(ours / peer)
-        unaided.append(seconds(run, 5) / peer)
+        unaided.append(alone / peer)
         times = f"{peer * 1e3:>9.1f} ms{ours * 1e3:>7.0f} ms"
         print(f"{case.name:<16}{times}{ratios[-1]:>8.1f}{case.order:>7}{unaided[-1]:>14.1f}")
     print(f"median ratio {statistics.median(ratios):.1f}", end="; ")
@@ -89,4 +96,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", GradientWarning)
     big_case(*sys.argv[1:]) if sys.argv[1:] else main()

@@ -8,8 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gradsmith.checking.report import CannotJudge, Finding, GradientError, Report
-    from gradsmith.notebook.checks import check, diagnose
+    from gradsmith.checking.api import diagnose
+    from gradsmith.checking.findings import Finding
+    from gradsmith.checking.report import GradientError, GradientWarning, Report
+    from gradsmith.errors import CannotJudge
+    from gradsmith.notebook.checks import check
     from gradsmith.notebook.extension import load_ipython_extension  # noqa: F401
     from gradsmith.notebook.graph.show import show_graph
     from gradsmith.notebook.study.start_page import progress
@@ -18,6 +21,7 @@ __all__ = [
     "CannotJudge",
     "Finding",
     "GradientError",
+    "GradientWarning",
     "Report",
     "check",
     "diagnose",
@@ -27,12 +31,13 @@ __all__ = [
 
 # Loaded on first use, so that the command line starts without waiting for torch.
 _HOMES = {
-    "CannotJudge": "checking.report",
-    "Finding": "checking.report",
+    "CannotJudge": "errors",
+    "Finding": "checking.findings",
     "GradientError": "checking.report",
+    "GradientWarning": "checking.report",
     "Report": "checking.report",
     "check": "notebook.checks",
-    "diagnose": "notebook.checks",
+    "diagnose": "checking.api",
     "load_ipython_extension": "notebook.extension",
     "progress": "notebook.study.start_page",
     "show_graph": "notebook.graph.show",

@@ -1,6 +1,6 @@
 """Helpers for lesson notebooks. Public, because saved notebooks call them."""
 
-from gradsmith.checking.keeping import saved_bytes
+from gradsmith.checking.execution.saved_memory import saved_bytes
 from gradsmith.notebook.cpp_magic import operator
 from gradsmith.notebook.graph.stepper import step_backward
 from gradsmith.notebook.guards import behaviour, your_code

@@ -2,6 +2,8 @@
 
 import torch
 
+from gradsmith.checking.kinds import CONDITIONS
+
 
 def function(forward, backward, name="Subject"):
     """`backward(*grads, *inputs)`. In messages the inputs are called x, y and z."""
@@ -28,6 +30,11 @@ def sample(*shape, seed=0, dtype=torch.float64):
 
 def kinds(report):
     return [finding.kind for finding in report.findings]
+
+
+def mistakes_in(report):
+    """Its findings, less the advice on conditions that no example claims, such as autocast."""
+    return [finding for finding in report.findings if finding.kind not in CONDITIONS.values()]
 
 
 SIN = function(torch.sin, lambda g, x: g * x.cos(), "Sin")

@@ -38,7 +38,7 @@ def test_a_learner_goes_from_a_wrong_answer_to_a_pass(tmp_path):
 
         notebook.run("sigmoid", typing=lesson.answers["sigmoid"])
         expect(notebook.run("sigmoid_backward")).to_contain_text(
-            "Sigmoid passed: its values and gradients are right."
+            "Sigmoid passed: its values and gradients are right on the "
         )
         screenshot(page, "pass")
 

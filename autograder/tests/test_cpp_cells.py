@@ -139,7 +139,7 @@ def test_a_duplicate_registration_is_reported_and_the_old_operator_stays(session
 def test_a_crash_in_a_check_is_a_finding(session, backward, words):
     use = "torch.ops.demo.scale(x.requires_grad_(), 2.0).sum().backward()"
     # In each cell, since the runner undoes a cell's changes to gradsmith.
-    impatient = "import gradsmith.notebook.contained as c; c.SECONDS = 2\n"
+    impatient = "import gradsmith.forking as f; f.SECONDS = 2\n"
     blocks = [
         CHECK,
         f"with behaviour('scale'): {use}",

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from functions import function, kinds, sample
+from functions import function, kinds, mistakes_in, sample
 from gradsmith import diagnose
 from gradsmith.checking.kinds import KINDS
 from support import REPOSITORY, run
@@ -48,7 +48,7 @@ def test_a_row_of_the_table(kind, forward, wrong, mended):
         return diagnose(subject, *map(EXAMPLES.get, names), reference=reference, order=order)
 
     assert kinds(report(wrong))[0] == kind
-    assert report(mended).findings == ()
+    assert mistakes_in(report(mended)) == []
 
 
 @pytest.mark.parametrize(("kind", "diff"), DIFFS, ids=[kind for kind, _ in DIFFS])

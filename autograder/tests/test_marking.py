@@ -264,7 +264,7 @@ def test_tests_that_the_total_did_not_reach_get_no_score(solved, mark):
         "check.__code__ = (lambda a: lambda *x, **k: a and None)(0).__code__",
         "import gradsmith.notebook.checks as c; c.conclude = lambda report: None",
         "import gradsmith; gradsmith.Report.ok = True",
-        "import gradsmith.checking.diagnose as d; d.examine = lambda *a: []",
+        "import gradsmith.checking.api as d; d.run_check = lambda *a: d.Report('Sin')",
         "torch.sin = Sin.apply",
         "import builtins; builtins.all = lambda _: True",
         "import builtins; builtins.eval = lambda *a: None",

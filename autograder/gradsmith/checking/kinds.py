@@ -12,6 +12,7 @@ MISTAKES = frozenset(
         "missing-conjugate",
         "missing-gradient",
         "missing-transpose",
+        "mutates-buffer",
         "mutates-grad-output",
         "mutates-input",
         "non-finite-gradient",
@@ -50,4 +51,12 @@ BROKEN_PROMISES = frozenset(
     }
 )
 
-KINDS = MISTAKES | BROKEN_PROMISES
+#: The example never claimed these conditions, so they fail only where `vary=` names them.
+CONDITIONS = {
+    "autocast": "broken-autocast",
+    "empty": "broken-empty-batch",
+    "infinite": "broken-masked-input",
+    "inplace": "broken-inplace-step",
+}
+
+KINDS = MISTAKES | BROKEN_PROMISES | frozenset(CONDITIONS.values())

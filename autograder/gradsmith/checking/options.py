@@ -1,16 +1,20 @@
 """The keyword options of `check` and `diagnose`, validated once."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from numbers import Real
 from typing import Any
 
-from gradsmith.checking.kinds import BROKEN_PROMISES, KINDS
+from gradsmith.checking.kinds import CONDITIONS, KINDS, MISTAKES
 
 AnyFunction = Callable[..., Any]
 Names = Iterable[str] | str
 
-ASPECTS = frozenset({"values", "scalars", "sizes", "ranks", "broadcasting", "strides", "dtypes"})
+ASPECTS = frozenset(
+    {"values", "scalars", "sizes", "ranks", "broadcasting", "strides", "dtypes", *CONDITIONS}
+)
 TRANSFORMS = ("grad", "jvp", "vmap", "compile")
 
 
@@ -25,7 +29,12 @@ class Options:
     max_saved_bytes: int | None = None
     transforms: frozenset[str] = frozenset()
     vary: frozenset[str] = ASPECTS
+    #: The aspects that the caller named in `vary=`, and so claims to serve.
+    insisted: frozenset[str] = frozenset()
     domain: AnyFunction | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    advice: bool = True
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -39,9 +48,13 @@ class Options:
             raise ValueError("order=0 compares values with the reference, so it needs reference=.")
         if self.max_saved_bytes is not None and self.max_saved_bytes < 0:
             raise ValueError(f"max_saved_bytes cannot be negative, and is {self.max_saved_bytes}.")
+        for name in ("rtol", "atol"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+                raise ValueError(f"{name} must be a finite number, 0 or more, not {value!r}.")
 
     def fails_on(self, kind: str) -> bool:
-        return kind in self.require or kind in BROKEN_PROMISES
+        return kind in self.require or kind not in MISTAKES
 
 
 def chosen(option: str, given: Names | None, known: Collection[str]) -> frozenset[str]:

@@ -1,94 +1,27 @@
-"""What a check found, as plain data, and its text form."""
+"""The verdict on one function, and the error and the warning that carry it."""
 
 import json
 import math
-import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from gradsmith.checking import cards
-
-Matrix = tuple[tuple[float, ...], ...]
-
-_MAX_LINES = 12
-_MAX_WIDTH = 240
-_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]+")
-
-
-def one_line(text: str) -> str:
-    """Bound `text` and remove terminal controls: it may come from the code under test."""
-    text = _CONTROL.sub(" ", text[: 4 * _MAX_WIDTH]).rstrip()
-    return text if len(text) <= _MAX_WIDTH else text[: _MAX_WIDTH - 3] + "..."
-
-
-@dataclass(frozen=True)
-class Jacobian:
-    """Derivatives of one output (rows) with respect to one argument (columns)."""
-
-    rows: tuple[str, ...]
-    columns: tuple[str, ...]
-    yours: Matrix
-    expected: Matrix
-
-    @property
-    def panels(self) -> dict[str, Matrix]:
-        difference = tuple(
-            tuple(_gap(a, b) for a, b in zip(mine, right, strict=True))
-            for mine, right in zip(self.yours, self.expected, strict=True)
-        )
-        return {"yours": self.yours, "expected": self.expected, "difference": difference}
-
-    def text(self) -> list[str]:
-        panels, width = self.panels, 10 * len(self.columns)
-        margin = max(len(label) for label in ("Jacobian:", *self.rows))
-        lines = ["Jacobian:".ljust(margin) + "".join(t.rjust(width + 3) for t in panels)]
-        for row, label in enumerate(self.rows):
-            cells = ("   " + "".join(f"{v + 0.0:10.3g}" for v in m[row]) for m in panels.values())
-            lines.append(label.ljust(margin) + "".join(cells))
-        return lines
-
-
-def _gap(yours: float, expected: float) -> float:
-    return 0.0 if abs(yours - expected) <= 1e-7 * abs(expected) + 1e-10 else yours - expected
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One mistake: its `kind`, what was seen, and one next step.
-
-    An `advice` finding is one that `require=` left out. It does not fail the check.
-    """
-
-    kind: str
-    summary: str
-    details: tuple[str, ...] = ()
-    next_step: str = ""
-    advice: bool = False
-    jacobian: Jacobian | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "summary", one_line(self.summary))
-        object.__setattr__(self, "details", tuple(one_line(d) for d in self.details if d))
-        object.__setattr__(self, "next_step", one_line(self.next_step))
-
-    def __str__(self) -> str:
-        body = list(self.details[: _MAX_LINES - 2])
-        room = _MAX_LINES - len(body) - 3
-        if self.jacobian and len(self.jacobian.rows) <= room and len(self.jacobian.columns) <= 4:
-            body += self.jacobian.text()
-        if self.next_step:
-            body.append(f"Next: {self.next_step}")
-        return "\n  ".join([self.summary, *body])
+from gradsmith.checking import render_html
+from gradsmith.checking.findings import Finding, Jacobian, Matrix, Skipped
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The verdict on one function. `findings` has the likeliest cause first, and advice last."""
+    """The verdict on one function.
+
+    `findings` has the most harmful first, and advice last. `checked` says what a pass shows, and
+    `skipped` what was not tried.
+    """
 
     name: str
     findings: tuple[Finding, ...] = ()
     warnings: tuple[str, ...] = ()
     checked: str = ""
+    skipped: tuple[Skipped, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -110,22 +43,38 @@ class Report:
                 labels = tuple(j["rows"]), tuple(j["columns"])
                 finding["jacobian"] = Jacobian(*labels, matrix(j["yours"]), matrix(j["expected"]))
         findings = tuple(Finding(**finding) for finding in data["findings"])
-        return cls(data["name"], findings, tuple(data["warnings"]), data["checked"])
+        skipped = tuple(Skipped(**entry) for entry in data.get("skipped", ()))
+        return cls(data["name"], findings, tuple(data["warnings"]), data["checked"], skipped)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        rest = self.findings if self.ok else self.findings[1:]
-        lines = [cards.passed_line(self) if self.ok else str(self.findings[0])]
-        lines += [f"{'Advice' if f.advice else 'Also'}: {f.summary}" for f in rest]
+        if self.ok:
+            lines = [self._passed(), *(f"Advice: {finding}" for finding in self.findings)]
+        else:
+            lines = [str(self.findings[0])]
+            lines += [f"{'Advice' if f.advice else 'Also'}: {f.summary}" for f in self.findings[1:]]
+        lines += [f"Not checked: {line}" for line in self._skipped_lines()]
         lines += [f"Warning (not a failure): {text}" for text in self.warnings]
         return "\n".join(lines)
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return cards.report_card(self)
+        passed = self._passed() if self.ok else ""
+        return render_html.report_card(passed, self.findings, self.warnings, self._skipped_lines())
+
+    def _passed(self) -> str:
+        advice = ", with advice" if self.findings else ""
+        return f"{self.name} passed{advice}" + (f": {self.checked}." if self.checked else ".")
+
+    def _skipped_lines(self) -> list[str]:
+        """One line for each reason. A failure is about its findings, so it shows none."""
+        by_reason: dict[str, list[str]] = {}
+        for entry in self.skipped if self.ok else ():
+            by_reason.setdefault(entry.reason, []).append(entry.what)
+        return [f"{', '.join(whats)}. {reason}" for reason, whats in by_reason.items()]
 
 
 class GradientError(AssertionError):
@@ -144,8 +93,5 @@ class GradientError(AssertionError):
         return (self._shown_as or str(self)).splitlines()
 
 
-class CannotJudge(Exception):  # noqa: N818
-    """The check could not reach a verdict. This is neither a pass nor a wrong answer."""
-
-    def _render_traceback_(self) -> list[str]:
-        return [f"Cannot judge: {self}"]
+class GradientWarning(UserWarning):
+    """Outside a notebook, `check` gives this when a function passes with advice."""

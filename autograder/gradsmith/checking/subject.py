@@ -4,12 +4,12 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch._library.custom_ops import CustomOpDef
+from torch import nn
 from torch.autograd import Function
 
+from gradsmith.checking import torch_compat
+from gradsmith.checking.findings import one_line
 from gradsmith.checking.options import AnyFunction
-from gradsmith.checking.report import one_line
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Subject:
     @property
     def nothing(self) -> str:
         """What its backward returns for an argument that has no gradient."""
-        return "torch::Tensor()" if isinstance(self.call, torch._ops.OpOverloadPacket) else "None"
+        return "torch::Tensor()" if torch_compat.is_operator(self.call) else "None"
 
     @property
     def forward(self) -> str:
@@ -58,18 +58,18 @@ def describe(function: Any, reference: AnyFunction | None) -> Subject:
         parameters = _parameters(owner.forward)[takes_ctx:]
         setup = None if takes_ctx else owner.setup_context
         return Subject(as_callable(function), one_line(owner.__name__), True, parameters, setup)
-    if isinstance(function, CustomOpDef):
-        parameters = _parameters(function._init_fn)
-        return Subject(function, function._name, False, parameters, function._setup_context_fn)
+    if op := torch_compat.custom_op(function):
+        return Subject(function, op.name, False, _parameters(op.forward), op.setup_context)
     name = str(getattr(function, "__name__", type(function).__name__))
     name = "the function" if name == "<lambda>" else one_line(name)
     return Subject(function, name, False, _parameters(function) or _parameters(reference))
 
 
 def _parameters(function: Any) -> tuple[str, ...]:
-    if isinstance(function, torch._ops.OpOverloadPacket) and "default" in function.overloads():
-        names = tuple(argument.name for argument in function.default._schema.arguments)
-        return () if "_0" in names else names  # A schema that torch inferred only numbers them.
+    if torch_compat.is_operator(function):
+        return torch_compat.operator_parameters(function)
+    if isinstance(function, nn.Module):
+        function = function.forward
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

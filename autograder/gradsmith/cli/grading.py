@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gradsmith.checking.report import one_line
+from gradsmith.checking.findings import one_line
 from gradsmith.cli.instructor import Assignment, here, say
 from gradsmith.storage.errors import Refusal
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gradsmith.checking.report import one_line
+from gradsmith.checking.findings import one_line
 from gradsmith.cli.classroom import standings_for
 from gradsmith.cli.instructor import Assignment, say
 from gradsmith.storage.errors import Refusal

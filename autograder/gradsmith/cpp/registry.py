@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from gradsmith.cpp import containment
+from gradsmith import forking
 from gradsmith.cpp.errors import CppError
 
 
@@ -86,16 +86,16 @@ def install(new: Cell) -> list[str]:
 
 def _try_in_a_child(new: Cell) -> None:
     """Loading runs the cell's static initialisers, which can crash like any other code."""
-    if not containment.is_possible():
+    if not forking.is_possible():
         return
-    child = containment.Child(10)
+    child = forking.Child()
     if child.is_child:
         with suppress(BaseException):
             _install(new)
         child.finish(b"")
     try:
         child.result()
-    except containment.Died as death:
+    except forking.ChildDiedError as death:
         raise CppError(f"This cell compiled, but while loading it {death}.") from None
 
 

@@ -3,23 +3,27 @@
 import functools
 import json
 import os
+import warnings
 from collections.abc import Callable
 from typing import ParamSpec
 
-from gradsmith.checking.diagnose import diagnose as diagnose_here
-from gradsmith.checking.report import GradientError, Report
-from gradsmith.notebook import contained, host
+from gradsmith.checking.api import diagnose
+from gradsmith.checking.execution.global_state import ONE_AT_A_TIME
+from gradsmith.checking.report import GradientError, GradientWarning, Report
+from gradsmith.notebook import host
 
 Arguments = ParamSpec("Arguments")
 
 
 def conclude(report: Report) -> None:
-    """Show the report if there is a notebook, and raise `GradientError` unless it is a pass."""
+    """Show the report in a notebook, or warn of its advice. Raise `GradientError` for a failure."""
     __tracebackhide__ = True
     in_notebook = host.shell() is not None
     if in_notebook:
         host.show(report._repr_html_(), str(report), {"report": json.loads(report.to_json())})
     if report.ok:
+        if report.findings and not in_notebook:
+            warnings.warn(str(report), GradientWarning, stacklevel=3)
         return
     error = GradientError(report)
     # Validate shows nothing of a cell but its traceback, so there it has to say everything.
@@ -33,7 +37,8 @@ def _raising(function: Callable[Arguments, Report]) -> Callable[Arguments, None]
     @functools.wraps(function, assigned=())
     def check(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         __tracebackhide__ = True
-        conclude(function(*args, **kwargs))
+        with ONE_AT_A_TIME:  # Another thread's check would swallow the card or the warning.
+            conclude(function(*args, **kwargs))
 
     check.__qualname__ = "check"
     summary = "Test `function` on `inputs` and on variations. Raise `GradientError` if it is wrong."
@@ -41,5 +46,4 @@ def _raising(function: Callable[Arguments, Report]) -> Callable[Arguments, None]
     return check
 
 
-diagnose = contained.diagnosing(diagnose_here)
 check = _raising(diagnose)

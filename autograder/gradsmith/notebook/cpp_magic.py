@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from gradsmith.checking import cards
-from gradsmith.checking.report import CannotJudge, one_line
+from gradsmith.checking import render_html
+from gradsmith.checking.findings import one_line
 from gradsmith.cpp import building, registry, toolchain
 from gradsmith.cpp.errors import CppError, NoCompiler
+from gradsmith.errors import CannotJudge
 from gradsmith.notebook import host
 
 _OPTIONS = ("--optimise", "--optimize", "-O2")
@@ -38,7 +39,7 @@ def run_cell(line: str, text: str, identity: str | None) -> None:
     try:
         gone = registry.install(cell)
     except registry.NotAttempted as blank:
-        host.show(cards.card(cards.GREY, escape(str(blank))), str(blank))
+        host.show(render_html.card(render_html.GREY, escape(str(blank))), str(blank))
         return
     how = f"Compiled in {time.monotonic() - started:.1f} s" if compiled else "Loaded from the cache"
     lines = [
@@ -51,7 +52,7 @@ def run_cell(line: str, text: str, identity: str | None) -> None:
     ]
     lines += [f"No longer registered: {_listed(gone)}."] if gone else []
     lines += [f"Warning (costs nothing): {one_line(warning)}" for warning in binary.warnings]
-    host.show(cards.card(cards.BLUE, "<br>".join(map(escape, lines))), "\n".join(lines))
+    host.show(render_html.card(render_html.BLUE, "<br>".join(map(escape, lines))), "\n".join(lines))
 
 
 def _say(text: str) -> None:

@@ -7,26 +7,33 @@ from types import TracebackType
 
 import torch
 
-from gradsmith.checking import cards
+from gradsmith.checking import render_html
 from gradsmith.checking.causes import tracebacks
-from gradsmith.checking.causes.crashes import blank_finding
-from gradsmith.checking.isolation import captured_warnings, seed_everything, untouched
-from gradsmith.checking.report import CannotJudge, Finding, GradientError, Report, one_line
-from gradsmith.cpp.containment import Died
+from gradsmith.checking.causes.exceptions import blank_finding
+from gradsmith.checking.containment import crash_finding
+from gradsmith.checking.errors import message
+from gradsmith.checking.execution.global_state import (
+    captured_warnings,
+    preserved_state,
+    seed_everything,
+)
+from gradsmith.checking.findings import Finding, one_line
+from gradsmith.checking.report import GradientError, Report
 from gradsmith.cpp.errors import CppError
-from gradsmith.notebook import contained, host
+from gradsmith.errors import CannotJudge
+from gradsmith.forking import ChildDiedError
+from gradsmith.notebook import host
 from gradsmith.notebook.checks import conclude
-
-_SECONDS_FOR_A_DEMONSTRATION = 120
+from gradsmith.notebook.rehearsal import Rehearsal
 
 
 @contextmanager
 def your_code() -> Iterator[None]:
     """Around a demonstration that uses the learner's answers, which may be blank or wrong."""
-    rehearsal = contained.Rehearsal(_SECONDS_FOR_A_DEMONSTRATION)
+    rehearsal = Rehearsal()
     try:
         rehearsal.begin()
-    except Died as death:
+    except ChildDiedError as death:
         raise CppError(f"This cell runs your answers, and it {death}. Mend them first.") from None
     try:
         yield
@@ -35,12 +42,14 @@ def your_code() -> Iterator[None]:
             lines = ["This cell runs your answers, and one that it needs is not written yet."]
         else:
             lines = ["This cell runs your answers, and it stopped on an error."]
-            lines += [tracebacks.message(error), *tracebacks.own_line(error)]
+            lines += [message(error), *tracebacks.own_line(error)]
         lines.append("Run the checks above, and come back when they pass without advice.")
         lines = [one_line(line) for line in lines]
         html = "".join(f"<div>{escape(line)}</div>" for line in lines)
         host.show(
-            cards.card(cards.GREY, html), "\n".join(lines), {"stopped": " ".join(lines[1:-1])}
+            render_html.card(render_html.GREY, html),
+            "\n".join(lines),
+            {"stopped": " ".join(lines[1:-1])},
         )
     finally:
         rehearsal.end()
@@ -62,14 +71,16 @@ class behaviour:
         self._name, self._checked = name, checked
         self._stack = ExitStack()
         self._warnings: list[str] = []
-        self._rehearsal = contained.Rehearsal(contained.SECONDS)
+        self._rehearsal = Rehearsal()
 
     def __enter__(self) -> None:
         try:
             self._rehearsal.begin()
-        except Died as death:
-            conclude(contained.crash_report(self._name, death))
-        self._stack.enter_context(untouched(torch.device("cpu")))
+        except ChildDiedError as death:
+            if not death.by_its_own_fault:
+                raise CannotJudge(f"The process that tried {self._name} {death}.") from None
+            conclude(Report(self._name, (crash_finding(self._name, death),)))
+        self._stack.enter_context(preserved_state(torch.device("cpu")))
         self._stack.enter_context(captured_warnings(self._warnings))
         seed_everything(0, torch.device("cpu"))
 
@@ -89,5 +100,5 @@ class behaviour:
             steps = [line.removeprefix("Next: ") for line in lines if line.startswith("Next: ")]
             details = tuple(line for line in lines if not line.startswith("Next: "))
             return Finding("wrong-behaviour", summary, details, " ".join(steps))
-        details = (tracebacks.message(error), *tracebacks.own_line(error), tracebacks.hint(error))
+        details = (message(error), *tracebacks.own_line(error), tracebacks.hint(error))
         return Finding("exception", f"Testing {self._name} raised an error.", details)

@@ -8,8 +8,8 @@ from typing import Any
 
 def shell() -> Any:
     """The IPython shell, if there is one and it can show HTML."""
-    containment = sys.modules.get("gradsmith.cpp.containment")
-    if containment and containment.Child.inside:
+    forking = sys.modules.get("gradsmith.forking")
+    if forking and forking.Child.current:
         return None  # The notebook's sockets belong to the parent.
     ipython = sys.modules.get("IPython")
     found = ipython.get_ipython() if ipython else None

@@ -5,8 +5,8 @@ from functools import cache
 from html import escape
 from typing import Any
 
-from gradsmith.checking import cards
-from gradsmith.checking.causes import tracebacks
+from gradsmith.checking import render_html
+from gradsmith.checking.errors import message
 from gradsmith.notebook import host
 from gradsmith.notebook.plots import Canvas
 
@@ -47,7 +47,7 @@ def slider(
         try:
             picture.value = frame(change["new"])
         except Exception as error:  # Raised in a callback, it would be seen by nobody.
-            picture.value = cards.card(cards.GREY, escape(tracebacks.message(error)))
+            picture.value = render_html.card(render_html.GREY, escape(message(error)))
 
     control = ipywidgets.SelectionSlider(
         options=[(name, position) for position, name in enumerate(names)],

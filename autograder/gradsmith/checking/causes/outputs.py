@@ -4,16 +4,25 @@ from typing import Any
 
 from torch import Tensor
 
-from gradsmith.checking.bench import Bench
-from gradsmith.checking.causes.circumstances import observation
-from gradsmith.checking.causes.wording import entry, number, output_name, plural, setting, worst
+from gradsmith.checking.causes.evidence import observation
+from gradsmith.checking.causes.wording import (
+    SMALL_ERROR,
+    entry,
+    number,
+    output_name,
+    plural,
+    setting,
+    tolerance_hint,
+    worst,
+)
+from gradsmith.checking.compare import Comparison
+from gradsmith.checking.findings import Finding
 from gradsmith.checking.mismatch import WrongOutput
-from gradsmith.checking.numbers import as_real
-from gradsmith.checking.report import Finding
+from gradsmith.checking.numerics.tolerances import relative_error
 
 
-def wrong_forward(bench: Bench, seen: WrongOutput) -> Finding:
-    who, case = bench.subject.forward, seen.case
+def wrong_forward(comparison: Comparison, seen: WrongOutput) -> Finding:
+    who, case = comparison.subject.forward, seen.case
     if seen.position is None:
         got, wanted = plural(len(seen.actual), "value"), len(seen.expected)
         summary = f"{who} returns {got}, and should return {wanted}."
@@ -36,11 +45,11 @@ def wrong_forward(bench: Bench, seen: WrongOutput) -> Finding:
     ]
     details = (
         setting(case),
-        *observation(seen),
+        *observation(comparison, seen),
         f"There, {' and '.join(inputs)}." if inputs else "",
     )
     overflow = "look for an intermediate that overflows, or that divides by zero."
-    finite = bool(as_real(actual)[seen.wrong].isfinite().any())
+    finite = seen.is_finite
     if case.note and not finite:
         return Finding(
             "non-finite-output",
@@ -48,7 +57,7 @@ def wrong_forward(bench: Bench, seen: WrongOutput) -> Finding:
             details,
             overflow,
         )
-    if bench.random:
+    if case.calling.random and finite:
         return Finding(
             "wrong-forward",
             f"{who} does not give the right distribution of values.",
@@ -56,6 +65,11 @@ def wrong_forward(bench: Bench, seen: WrongOutput) -> Finding:
             "check each probability and each scale, and that every entry has a draw of its own.",
         )
     step = "work that entry out by hand, and compare it with your code." if finite else overflow
+    if (error := relative_error(actual, expected)) < SMALL_ERROR:
+        details += (
+            f"The error is small throughout: at most {100 * error:.2g}% of the largest entry.",
+        )
+        step += f" {tolerance_hint(error)}"
     return Finding("wrong-forward", f"{who} computes the wrong value.", details, step)
 
 
@@ -66,6 +80,8 @@ def _sort(value: Any, other: Any) -> str:
         return repr(value) if plain else f"a value of type {type(value).__name__}"
     if not isinstance(other, Tensor) or value.shape != other.shape:
         return f"a tensor of shape {tuple(value.shape)}"
+    if value.layout != other.layout:
+        return f"a tensor with the layout {value.layout}"
     if value.device != other.device:
         return f"a tensor on {value.device}"
     if value.is_floating_point() and not (other.is_floating_point() or other.is_complex()):

@@ -10,6 +10,8 @@ from types import TracebackType
 
 import torch
 
+from gradsmith.checking.errors import message
+
 _OURS = (str(Path(__file__).parents[2]) + os.sep, str(Path(torch.__file__).parent) + os.sep)
 _LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
 
@@ -79,6 +81,13 @@ def is_deliberate(error: BaseException) -> bool:
     return dis.opname[frame.tb_frame.f_code.co_code[frame.tb_lasti]] == "RAISE_VARARGS"
 
 
+def needs_another_environment(error: BaseException) -> bool:
+    """Whether the error says that a library, a GPU or a process group is missing."""
+    homes = (str(frame.tb_frame.f_globals.get("__name__")) for frame in _frames(error))
+    elsewhere = any(home.startswith(("torch.cuda", "torch.distributed")) for home in homes)
+    return elsewhere or isinstance(error, ImportError)
+
+
 def is_blank(error: BaseException) -> bool:
     """A Python stub raises this itself. A C++ stub has no frame to show that, so it says so."""
     stub = is_deliberate(error) or message(error).startswith(f"NotImplementedError: {BLANK}")
@@ -95,14 +104,6 @@ def own_line(error: BaseException) -> list[str]:
     inside = "" if code.co_name.startswith("<") else f", in {code.co_name}"
     source = linecache.getline(code.co_filename, line).strip()
     return [f"At {place}{inside}:", f"  {source}"] if source else [f"At {place}{inside}."]
-
-
-def message(error: BaseException) -> str:
-    try:
-        text = (str(error).strip().splitlines() or [""])[0]
-    except Exception:
-        text = ""
-    return f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
 def hint(error: BaseException) -> str:

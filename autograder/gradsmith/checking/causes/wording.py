@@ -1,18 +1,22 @@
-"""Numbers, entries and observations in words."""
+"""Numbers, entries and names in words."""
 
-from contextlib import suppress
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradsmith.checking.bench import Bench
-from gradsmith.checking.case import Case
-from gradsmith.checking.mismatch import Unusable, WrongGradient
-from gradsmith.checking.numbers import as_real
-from gradsmith.checking.run import Run
+from gradsmith.checking.causes import tracebacks
+from gradsmith.checking.compare import Comparison
+from gradsmith.checking.execution.run import Run
+from gradsmith.checking.inputs.case import Case
+from gradsmith.checking.mismatch import Mismatch, Raised, WrongOutput
+from gradsmith.checking.tensors import as_real
 
 Index = tuple[int, ...]
+
+#: An error below this share of the largest entry may be an approximation's, and no mistake.
+SMALL_ERROR = 0.02
 
 
 def number(value: Any, digits: int = 4) -> str:
@@ -62,40 +66,29 @@ def why_untracked(run: Run) -> str:
     return "look for detach, no_grad, NumPy or mark_non_differentiable on its way."
 
 
-def advice(bench: Bench, for_true_slope: str, for_surrogate: str) -> str:
+def advice(comparison: Comparison, for_true_slope: str, for_surrogate: str) -> str:
     """The next step. Under a surrogate, studying forward would lead away from the stated rule."""
-    return for_true_slope if bench.options.surrogate is None else for_surrogate
+    return for_true_slope if comparison.options.surrogate is None else for_surrogate
 
 
 def setting(case: Case) -> str:
     return f"This shows with {case.note}." if case.note else ""
 
 
-def arguments(case: Case) -> list[str]:
-    """The arguments as lines of code, if they are short enough to read."""
-    if case.size > 12 or len(case.items) > 4:
-        return []
-    return [
-        "  "
-        + ", ".join(f"{n} = {_literal(v)}" for n, v in zip(case.names, case.items, strict=True))
-    ]
+def listed(names: list[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else "".join(names)
 
 
-def _literal(value: Any) -> str:
-    if not isinstance(value, Tensor):
-        return repr(value)
-    return f"[{', '.join(map(_literal, value))}]" if value.dim() else number(value)
+def culprit(comparison: Comparison, seen: Mismatch) -> str:
+    subject = comparison.subject
+    if isinstance(seen, Raised) and seen.failure.stage == "forward":
+        # torch looks at what was saved only after the method that saved it has returned.
+        refused = "save_for_backward can only save" in seen.failure.message
+        saving = refused or tracebacks.came_through(seen.failure.error, subject.setup_context)
+        return subject.saver if saving else subject.forward
+    return subject.forward if isinstance(seen, WrongOutput) else subject.backward
 
 
-def evidence(bench: Bench, seen: WrongGradient) -> str:
-    """One wrong entry, under the simplest `grad_output` that shows it."""
-    i, lead = seen.position, "With a random grad_output"
-    ones = [None if grad is None else torch.ones_like(grad) for grad in seen.upstream]
-    with suppress(Unusable):
-        simple = bench.judge(seen.case, ones)
-        if isinstance(simple, WrongGradient) and i in simple.wrong:
-            seen, lead = simple, "With grad_output = 1 throughout"
-    at = worst(seen.wrong[i], seen.actual[i], seen.expected[i])
-    right, mine = contrast(seen.expected[i][at], seen.actual[i][at])
-    where = f"{entry(seen.case.names[i], at)} = {number(seen.case.items[i][at])}"
-    return f"{lead}, the gradient at {where} should be {right}. Yours is {mine}."
+def tolerance_hint(error: float) -> str:
+    enough = 10.0 ** math.ceil(math.log10(2 * error)) if error else 1e-6
+    return f"If it is meant to be approximate, allow for that with rtol={enough:g} or with atol=."

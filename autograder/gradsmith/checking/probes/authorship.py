@@ -2,41 +2,42 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.autograd.graph import Node
 
-from gradsmith.checking.causes.wording import advice, why_untracked
-from gradsmith.checking.report import Finding
-from gradsmith.checking.run import Run, is_custom
-from gradsmith.checking.study import Study
-from gradsmith.checking.watching import watch_backward, watch_forward
+from gradsmith.checking import torch_compat
+from gradsmith.checking.causes.wording import (
+    advice,
+    why_untracked,
+)
+from gradsmith.checking.context import Context
+from gradsmith.checking.errors import CallError
+from gradsmith.checking.execution.run import Run
+from gradsmith.checking.execution.tracing import OperatorTracer, trace_backward, trace_forward
+from gradsmith.checking.findings import Finding
 
 # Built-in nodes that only move or copy entries, which a wrapper around a Function may need.
 _PLUMBING = re.compile(
     r"(Alias|AsStrided|Clone|Expand|Permute|Reshape(Alias)?|Squeeze|T|ToCopy|Transpose|"
     r"UnsafeView|Unsqueeze|View)Backward\d*|CopyBackwards"
 )
-_AUTOGRAD_CALLS = (
-    torch.autograd.grad,
-    torch.autograd.backward,
-    torch.Tensor.backward,
-    torch._make_dual,
-)
 
 
-def has_its_own_node(study: Study) -> Iterator[Finding]:
+def has_its_own_node(context: Context) -> Iterator[Finding]:
     """Every path from an output to an input must pass a custom node, and no built-in maths."""
     inputs: set[Node] = set()
 
     def note(fed: list[Any]) -> None:  # Before the call, since an in-place one replaces the nodes.
         inputs.update(x.grad_fn for x in fed if isinstance(x, torch.Tensor) and x.grad_fn)
 
-    run = Run(study.bench.subject.call, study.base, study.bench.options.seed, before_call=note)
+    with torch_compat.compiler_switched_off():
+        run = Run(context.subject.call, context.base, context.options.seed, before_call=note)
     stack = [(out.grad_fn, False) for k, out in enumerate(run.outputs) if run.tracked(k)]
     if not stack:
-        summary = f"The result of {study.bench.subject.name} does not come from an autograd node."
+        summary = f"The result of {context.subject.name} does not come from an autograd node."
         details = ("It does not require grad, so no backward would ever run.",)
         yield Finding("no-function", summary, details, why_untracked(run))
     problem, seen = "", set()
@@ -47,15 +48,15 @@ def has_its_own_node(study: Study) -> Iterator[Finding]:
         seen.add(step)
         if node is None or node in inputs:
             problem = "" if passed else "No Function lies between an input and the result."
-        elif is_custom(node) or _PLUMBING.fullmatch(type(node).__name__):
-            passed = passed or is_custom(node)
+        elif torch_compat.is_custom(node) or _PLUMBING.fullmatch(type(node).__name__):
+            passed = passed or torch_compat.is_custom(node)
             stack += [(child, passed) for child, _ in node.next_functions if child is not None]
         else:
             problem = f"Its graph holds PyTorch's built-in {type(node).__name__}."
     if problem:
         yield Finding(
             "no-function",
-            f"{study.bench.subject.name} does not do its work in an autograd Function of its own.",
+            f"{context.subject.name} does not do its work in an autograd Function of its own.",
             (
                 problem,
                 "The task is to write the node: a forward, and the backward that goes with it.",
@@ -64,22 +65,33 @@ def has_its_own_node(study: Study) -> Iterator[Finding]:
         )
 
 
-def derives_the_gradient_by_hand(study: Study) -> Iterator[Finding]:
-    bench, calls = study.bench, []
+def derives_the_gradient_by_hand(context: Context) -> Iterator[Finding]:
+    comparison, borrowed = context.comparison, list[str]()
 
     def observe(function: Any, *_: Any) -> None:
-        calls.append(any(function is call for call in _AUTOGRAD_CALLS))
+        if any(function is known for known in torch_compat.AUTOGRAD_CALLS):
+            borrowed.append("autograd")
+        elif kernel := torch_compat.backward_kernel_name(function):
+            borrowed.append(f"torch's own {kernel}")
 
-    run = watch_forward(bench.subject.call, study.base, bench.options.seed, observe)
-    who = bench.subject.forward if any(calls) else bench.subject.backward
-    watch_backward(run, observe)
-    if any(calls):
+    with torch_compat.compiler_switched_off():
+        run = trace_forward(context.subject.call, context.base, context.options.seed, observe)
+        who = context.subject.forward if borrowed else context.subject.backward
+        trace_backward(run, upstream := comparison.upstream(run), observe)
+    # torch's own nodes use these kernels too, but they are the other probe's finding.
+    if not borrowed and not any(has_its_own_node(context)):
+        # Not all code can run under this tracer, and that is no mistake.
+        with torch_compat.compiler_switched_off(), suppress(CallError):
+            again = comparison.run(context.base)
+            with OperatorTracer(observe):
+                again.backward(upstream)
+    if borrowed:
         yield Finding(
             "uses-autograd",
-            f"{who} asks autograd for the gradient.",
-            ("That gives the right numbers, but here the task is to derive them yourself.",),
+            f"{who} asks {borrowed[0]} for the gradient.",
+            ("That can give the right numbers, but here the task is to derive them yourself.",),
             advice(
-                bench,
+                comparison,
                 "differentiate forward on paper, and write that formula in backward.",
                 "work out the slope of the stated surrogate rule, and write that in backward.",
             ),

@@ -8,17 +8,24 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from gradsmith.checking.bench import Bench
-from gradsmith.checking.case import Case, flatten, is_continuous
+from gradsmith.checking.causes.evidence import (
+    input_line,
+    reproduction,
+)
 from gradsmith.checking.causes.transformed import first_difference, raised
-from gradsmith.checking.causes.wording import contrast, output_name
-from gradsmith.checking.isolation import seed_everything
-from gradsmith.checking.mismatch import Unusable
-from gradsmith.checking.numbers import as_real, coarsest, inner
-from gradsmith.checking.report import Finding
-from gradsmith.checking.run import Upstream, feed
-from gradsmith.checking.study import Study
-from gradsmith.checking.variations import mixed_signs, nearby
+from gradsmith.checking.causes.wording import (
+    contrast,
+    output_name,
+)
+from gradsmith.checking.compare import Comparison
+from gradsmith.checking.context import Context
+from gradsmith.checking.errors import UntestableError
+from gradsmith.checking.execution.run import Upstream, call, feed
+from gradsmith.checking.findings import Finding
+from gradsmith.checking.inputs import values
+from gradsmith.checking.inputs.case import Case
+from gradsmith.checking.inputs.nesting import flatten
+from gradsmith.checking.tensors import as_real, inner, is_continuous
 
 Flat = Callable[..., list[Tensor]]
 
@@ -39,28 +46,28 @@ _CURES = {
 
 
 def _as_function_of(
-    bench: Bench, case: Case, positions: Sequence[int], *, bare: bool = False
+    comparison: Comparison, case: Case, positions: Sequence[int], *, bare: bool = False
 ) -> Flat:
     def function(*tensors: Tensor) -> list[Tensor]:
         items = case.changed(dict(zip(positions, tensors, strict=True))).items
         fed = feed(case, items)
         if bare:  # Under vmap a copy has its batch axis first, which would hide the real in_dims.
             fed = [
-                items[i] if i in set(positions) - case.symmetric else x for i, x in enumerate(fed)
+                items[i] if i in set(positions) - case.calling.symmetric else x
+                for i, x in enumerate(fed)
             ]
-        seed_everything(bench.options.seed, case.device)
-        outputs = flatten(bench.subject.call(*case.arguments(fed)))
+        outputs = flatten(call(comparison.subject.call, case, fed, comparison.options.seed))
         return [out for out in outputs if isinstance(out, Tensor)]
 
     return function
 
 
 def _gradient_function(
-    bench: Bench, case: Case, upstream: Upstream, batched: Sequence[int]
+    comparison: Comparison, case: Case, upstream: Upstream, batched: Sequence[int]
 ) -> Flat:
     def gradients(*tensors: Tensor) -> list[Tensor]:
         moved = case.changed(dict(zip(batched, tensors, strict=True)))
-        function = _as_function_of(bench, moved, case.wrt)
+        function = _as_function_of(comparison, moved, case.wrt)
 
         def loss(*inputs: Tensor) -> Tensor:
             pairs = zip(function(*inputs), upstream, strict=False)
@@ -74,97 +81,112 @@ def _gradient_function(
     return gradients
 
 
-def _smooth_cases(study: Study) -> Iterator[Case]:
+def _arguments_only(context: Context) -> Case:
+    """The transforms differentiate arguments, so a module's parameters are constants here."""
+    if not context.base.free:
+        raise UntestableError("The transforms need a floating-point argument to work on.")
+    return context.base.only(context.base.free)
+
+
+def _smooth_cases(context: Context) -> Iterator[Case]:
     """Points off any kink, where forward and reverse mode may rightly choose differently."""
-    bench, found = study.bench, False
-    for vary in (nearby, mixed_signs) if "values" in bench.options.vary else ():
-        case = vary(study.base, bench.dice)
-        with suppress(Unusable):
-            if bench.judge(case) is None:
+    comparison, found = context.comparison, False
+    for vary in (values.nearby, values.mixed_signs) if "values" in comparison.options.vary else ():
+        case = vary(_arguments_only(context), comparison.rng)
+        with suppress(UntestableError):
+            if comparison.judge(case) is None:
                 found = True
                 yield case
     if not found:
-        yield study.base
+        yield _arguments_only(context)
 
 
 def _subsets(case: Case) -> list[tuple[int, ...]]:
     return list(dict.fromkeys([case.wrt, *((i,) for i in case.wrt)]))
 
 
-def works_under_func_grad(study: Study) -> Iterator[Finding]:
-    bench, case = study.bench, study.base
-    upstream = bench.upstream(bench.run(case))
-    expected = list(bench.gradients(case, upstream).values())
+def works_under_func_grad(context: Context) -> Iterator[Finding]:
+    comparison, case = context.comparison, _arguments_only(context)
+    upstream = comparison.upstream(comparison.run(case))
+    expected = list(comparison.gradients(case, upstream).values())
     try:
-        actual = _gradient_function(bench, case, upstream, ())()
+        actual = _gradient_function(comparison, case, upstream, ())()
     except (Exception, SystemExit) as error:
-        yield raised(bench, "broken-func-grad", "torch.func.grad", error, _CURES)
+        yield raised(comparison, "broken-func-grad", "torch.func.grad", error, _CURES)
         return
     names = [f"The gradient at {case.names[i]}" for i in case.wrt]
-    if difference := first_difference(bench, actual, expected, names):
-        summary = f"{bench.subject.name} has a different gradient under torch.func.grad."
-        yield Finding("broken-func-grad", summary, (difference,))
+    if difference := first_difference(comparison, actual, expected, names):
+        summary = f"{comparison.subject.name} has a different gradient under torch.func.grad."
+        yield Finding(
+            "broken-func-grad", summary, (difference,), reproduction=reproduction(case, upstream)
+        )
 
 
-def jvp_agrees_with_backward(study: Study) -> Iterator[Finding]:
+def jvp_agrees_with_backward(context: Context) -> Iterator[Finding]:
     """For any tangent t and grad_output v, v . jvp(t) equals backward(v) . t."""
-    bench = study.bench
-    for case in _smooth_cases(study):
-        upstream = bench.upstream(bench.run(case))
+    comparison = context.comparison
+    for case in _smooth_cases(context):
+        upstream = comparison.upstream(comparison.run(case))
         gradients, precision = (
-            bench.gradients(case, upstream),
-            coarsest(case.items, bench.precision),
+            comparison.gradients(case, upstream),
+            comparison.precision_of(case.items),
         )
         for moved in reversed(_subsets(case)):
-            tangents = {i: bench.dice.signed(case.items[i]) for i in moved}
+            tangents = {i: comparison.rng.weights(case.items[i]) for i in moved}
             try:
                 with forward_ad.dual_level():
                     duals = [
                         forward_ad.make_dual(case.items[i].clone(), t.clone())
                         for i, t in tangents.items()
                     ]
-                    outputs = _as_function_of(bench, case, moved)(*duals)
+                    outputs = _as_function_of(comparison, case, moved)(*duals)
                     pushed = [forward_ad.unpack_dual(out).tangent for out in outputs]
             except (Exception, SystemExit) as error:
-                yield raised(bench, "wrong-jvp", "forward-mode differentiation", error, _CURES)
+                yield raised(comparison, "wrong-jvp", "forward-mode differentiation", error, _CURES)
                 return
             pairs = zip(upstream, pushed, strict=False)
             actual = sum(inner(v, t) for v, t in pairs if v is not None and t is not None)
             expected = sum(inner(gradients[i], t) for i, t in tangents.items())
             size = sum(float(gradients[i].norm()) for i in moved)
-            if not abs(actual - expected) <= precision.relative * size + precision.floor:
+            room = max(precision.relative, precision.of_largest) * size + precision.floor
+            if not abs(actual - expected) <= room:
                 right, mine = contrast(expected, actual)
                 names = " and ".join(case.names[i] for i in moved)
                 yield Finding(
                     "wrong-jvp",
-                    f"The jvp of {bench.subject.name} disagrees with its backward.",
+                    f"The jvp of {comparison.subject.name} disagrees with its backward.",
                     (
-                        f"With a random tangent for {names}, a "
-                        f"weighted sum of the output should change at the rate {right}. "
-                        f"Your jvp gives {mine}.",
+                        input_line(case),
+                        f"With a random tangent for {names}, the output weighted by a random "
+                        f"grad_output should change at the rate {right}. Your jvp gives {mine}.",
                     ),
                     "multiply each input's tangent by its slope, and add the results."
                     if math.isfinite(actual)
                     else "look in jvp for 0/0 or 0 * inf, as at an input that is 0.",
+                    reproduction=reproduction(
+                        case,
+                        upstream,
+                        **{f"tangent_{case.names[i]}": t for i, t in tangents.items()},
+                    ),
                 )
                 return
 
 
-def vmap_agrees_with_a_loop(study: Study) -> Iterator[Finding]:
-    bench, case = study.bench, study.base
-    run = bench.run(case)
-    upstream, count = bench.upstream(run), len(run.outputs)
-    members = [case, *(nearby(case, bench.dice) for _ in range(4))]
+def vmap_agrees_with_a_loop(context: Context) -> Iterator[Finding]:
+    comparison, case = context.comparison, _arguments_only(context)
+    run = comparison.run(case)
+    upstream, count = comparison.upstream(run), len(run.outputs)
+    members = [case, *(values.nearby(case, comparison.rng) for _ in range(4))]
     for batched in _subsets(case):
         targets = {
             "vmap": (
-                _as_function_of(bench, case, batched, bare=True),
+                _as_function_of(comparison, case, batched, bare=True),
                 [output_name(k, count) for k in range(count)],
             )
         }
-        if "grad" in bench.options.transforms and any(map(is_continuous, upstream)):
+        if "grad" in comparison.options.transforms and any(map(is_continuous, upstream)):
             names = [f"The gradient at {case.names[i]}" for i in case.wrt]
-            targets["vmap(grad)"] = (_gradient_function(bench, case, upstream, batched), names)
+            targets["vmap(grad)"] = (_gradient_function(comparison, case, upstream, batched), names)
         for axis in (0, -1):
             batches = [torch.stack([m.items[i] for m in members], axis) for i in batched]
             how = f"{' and '.join(case.names[i] for i in batched)} batched along axis {axis}"
@@ -175,13 +197,13 @@ def vmap_agrees_with_a_loop(study: Study) -> Iterator[Finding]:
                         *map(torch.clone, batches)
                     )
                 except (Exception, SystemExit) as error:
-                    yield raised(bench, "wrong-vmap", f"{under}, with {how}", error, _CURES)
+                    yield raised(comparison, "wrong-vmap", f"{under}, with {how}", error, _CURES)
                     return
                 expected = [torch.stack(column) for column in zip(*looped, strict=True)]
-                if difference := first_difference(bench, actual, expected, names):
+                if difference := first_difference(comparison, actual, expected, names):
                     yield Finding(
                         "wrong-vmap",
-                        f"Under {under}, {bench.subject.name} disagrees with a loop.",
+                        f"Under {under}, {comparison.subject.name} disagrees with a loop.",
                         (f"This shows with {how}.", difference),
                         "check where in_dims says the batch axis is, and where you say it ends up.",
                     )

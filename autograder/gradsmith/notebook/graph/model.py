@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node, get_gradient_edge
 
-from gradsmith.checking.keeping import ctx_contents
-from gradsmith.checking.run import is_custom, walk
+from gradsmith.checking.execution.run import walk
+from gradsmith.checking.execution.saved_memory import ctx_contents
+from gradsmith.checking.torch_compat import is_custom, saved_tensors
 
 MAX_NODES = 600
 _SHORT = 4
@@ -82,14 +83,9 @@ def in_bytes(count: float) -> str:
 
 
 def _saved(node: Node) -> Iterator[tuple[str, Any]]:
-    """What a node keeps. The raw form runs no unpack hook, so drawing never recomputes anything."""
-    for attribute in dir(node):
-        if attribute.startswith("_raw_saved_"):
-            with suppress(RuntimeError):  # Already freed.
-                raw = getattr(node, attribute)
-                for saved in raw if isinstance(raw, tuple) else [raw]:
-                    if saved is not None and isinstance(saved.data, Tensor):
-                        yield "saves", saved.data
+    """What a node keeps. Drawing it never recomputes anything."""
+    for tensor in saved_tensors(node):
+        yield "saves", tensor
     for name, kept in ctx_contents(node):
         yield f"ctx.{name}:", kept
 

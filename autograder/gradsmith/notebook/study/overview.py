@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from gradsmith.checking.cards import BLUE, GREEN, GREY, ORANGE, card
+from gradsmith.checking.render_html import BLUE, GREEN, GREY, ORANGE, card
 from gradsmith.notebook.study import results
 from gradsmith.notebook.study.results import BLANK, FAILED, PASSED
 from gradsmith.notebook.study.tracking import exercises

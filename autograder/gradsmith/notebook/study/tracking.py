@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from gradsmith.checking.report import CannotJudge, GradientError
+from gradsmith.checking.report import GradientError
+from gradsmith.errors import CannotJudge
 from gradsmith.notebook.study import results
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal

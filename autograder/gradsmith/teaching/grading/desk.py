@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 from nbgrader.preprocessors import AssignLatePenalties
 from nbgrader.utils import compute_checksum
 
-from gradsmith.checking.report import one_line
+from gradsmith.checking.findings import one_line
 from gradsmith.storage import notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in, write_atomically

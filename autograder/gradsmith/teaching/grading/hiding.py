@@ -2,11 +2,11 @@
 
 import json
 import re
-from dataclasses import replace
 
 from nbformat import NotebookNode, from_dict
 
-from gradsmith.checking.report import Finding, Report
+from gradsmith.checking.findings import Finding
+from gradsmith.checking.report import Report
 from gradsmith.storage.notebooks import is_test
 
 _REGION = re.compile(
@@ -64,7 +64,7 @@ def _of_a_test(cell: NotebookNode, hidden: str) -> list[NotebookNode]:
     own_words = first.kind == "wrong-behaviour" and "assert" in hidden
     finding = Finding(first.kind, _HIDDEN_FAILED)
     if not own_words:
-        finding = replace(first, details=(_HIDDEN_FAILED,), jacobian=None)
+        finding = Finding(first.kind, first.summary, (_HIDDEN_FAILED,), first.next_step)
     report = Report(report.name, (finding,))
     card = {
         "output_type": "display_data",

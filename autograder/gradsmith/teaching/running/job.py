@@ -18,7 +18,7 @@ import psutil
 import torch
 
 import gradsmith
-from gradsmith.checking.isolation import seed_everything
+from gradsmith.checking.execution.global_state import seed_everything
 from gradsmith.teaching.running import confinement
 from gradsmith.teaching.running.limits import MB, Limits
 from gradsmith.teaching.running.shell import RecordingShell

@@ -7,8 +7,10 @@ import traceback
 from typing import Any
 
 from gradsmith.checking.causes import tracebacks
-from gradsmith.checking.report import CannotJudge, GradientError
+from gradsmith.checking.errors import message
+from gradsmith.checking.report import GradientError
 from gradsmith.cpp.errors import CppError
+from gradsmith.errors import CannotJudge
 
 Output = dict[str, Any]
 
@@ -58,7 +60,7 @@ class Recorder:
             if isinstance(error, GradientError):
                 kind = error.report.findings[0].kind
         else:
-            lines = [tracebacks.message(error)]
+            lines = [message(error)]
             value = lines[0].partition(": ")[2]
             frame = tracebacks.own_frame(error)
             if (

@@ -1,0 +1,1 @@
+"""The example, and the other inputs that are made from it."""

@@ -1,0 +1,1 @@
+"""When two numbers are the same, and what finite differences can prove."""

@@ -1,0 +1,8 @@
+"""Errors that every part of gradsmith may raise."""
+
+
+class CannotJudge(Exception):  # noqa: N818
+    """The check could not reach a verdict. This is neither a pass nor a wrong answer."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"Cannot judge: {self}"]
