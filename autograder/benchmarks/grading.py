@@ -23,14 +23,14 @@ import psutil
 from nbgrader.api import Gradebook
 
 from gradsmith.cpp import cache
+from gradsmith.sandbox.limits import Limits
+from gradsmith.sandbox.session import Cell, Room, Runner
 from gradsmith.storage import notebooks
-from gradsmith.teaching import new_course
-from gradsmith.teaching.authoring import master as masters
-from gradsmith.teaching.authoring.master import Master
-from gradsmith.teaching.course import Course
-from gradsmith.teaching.grading import compiler, script
-from gradsmith.teaching.running.limits import Limits
-from gradsmith.teaching.running.runner import Cell, Room, Runner
+from gradsmith.teaching.authoring import new_course
+from gradsmith.teaching.course import master as masters
+from gradsmith.teaching.course.folder import Course
+from gradsmith.teaching.course.master import Master
+from gradsmith.teaching.grading import compiler, plan
 
 Marks = dict[tuple[str, str], float | None]
 
@@ -93,11 +93,11 @@ def seconds_in_cells(master: Master, students: int) -> dict[str, float]:
     with Runner() as runner:
         room = Room(runner, Limits())
         for number in range(students):
-            plan = script.write(master, master.with_tests(answers_of(master, number)))
-            with room.sitting(plan.files, master.theirs) as sitting:
-                results = sitting.run([clock, *(c for cell in plan.cells for c in (cell, clock))])
+            script = plan.write(master, master.with_tests(answers_of(master, number)))
+            with room.sitting(script.files, master.theirs) as sitting:
+                results = sitting.run([clock, *(c for cell in script.cells for c in (cell, clock))])
             times = [float(result.outputs[0]["text"]) for result in results[::2]]
-            for cell, before, after in zip(plan.cells, times, times[1:], strict=False):
+            for cell, before, after in zip(script.cells, times, times[1:], strict=False):
                 totals[cell.role] += (after - before) / students
     return totals
 

@@ -16,9 +16,9 @@ from unittest.mock import patch
 from nbformat import NotebookNode, v4
 
 from gradsmith.cpp import cache
-from gradsmith.teaching.authoring import master as masters
 from gradsmith.teaching.authoring import solutions
-from gradsmith.teaching.course import Course
+from gradsmith.teaching.course import master as masters
+from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.grading import compiler
 
 

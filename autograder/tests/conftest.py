@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from gradsmith.teaching.running.limits import Limits
-from gradsmith.teaching.running.runner import Room, Runner
+from gradsmith.sandbox.limits import Limits
+from gradsmith.sandbox.session import Room, Runner
 from support import gradsmith, write_small_course
 
 

@@ -17,13 +17,13 @@ from typer.testing import CliRunner
 from gradsmith.cli.main import app
 from gradsmith.cpp import building, cache
 from gradsmith.cpp.errors import NoCompiler
+from gradsmith.sandbox.limits import Limits
+from gradsmith.sandbox.session import Cell, Room
 from gradsmith.storage import notebooks
-from gradsmith.teaching.authoring import master
-from gradsmith.teaching.course import Course
-from gradsmith.teaching.grading import grade as grading
-from gradsmith.teaching.grading import submissions
-from gradsmith.teaching.running.limits import Limits
-from gradsmith.teaching.running.runner import Cell, Room
+from gradsmith.teaching import executors as grading
+from gradsmith.teaching.course import master
+from gradsmith.teaching.course.folder import Course
+from gradsmith.teaching.grading import read
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 FIRST = "01_forward_backward"
@@ -87,7 +87,7 @@ def grade(root, lesson=FIRST, *options):
 def grade_here(root, runner, lesson="small", **limits):
     """As `gradsmith grade`, without the seconds that starting it takes."""
     course, loaded, limits = Course.open(root), load_master(root, lesson), Limits(**limits)
-    folders = submissions.find(course, loaded, limits)
+    folders = read.find(course, loaded, limits)
     outcomes = grading.grade(
         course, loaded, folders, limits, grading.locally(runner, 2, print), print
     )

@@ -8,7 +8,7 @@ from nbformat import v4
 
 from gradsmith.storage.errors import Refusal
 from gradsmith.teaching.authoring import build, leaks, verify
-from gradsmith.teaching.course import Course
+from gradsmith.teaching.course.folder import Course
 from support import (
     edit,
     grade,

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from nbgrader.api import Gradebook
 
-from gradsmith.teaching.running import confinement
+from gradsmith.sandbox import confinement
 from support import FIRST, cell_named, grade, grade_here, hand_in, load_master, need_compiler, run
 
 MAKER = Path(__file__).parent / "cases" / "awkward_submissions.py"

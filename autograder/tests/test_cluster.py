@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gradsmith.teaching.grading import cluster
+from gradsmith.teaching import cluster
 from support import FIRST, grade_here, hand_in, load_master
 
 DASK = [sys.executable, "-m", "dask"]

@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from gradsmith.cpp import cache
-from gradsmith.teaching.running import confinement, surroundings
-from gradsmith.teaching.running.runner import Runner
+from gradsmith.sandbox import confinement, policy
+from gradsmith.sandbox.session import Runner
 from support import REPOSITORY, gradsmith, hand_in, load_master, need_compiler, run, run_cells
 
 if confinement.obstacle():
@@ -95,7 +95,7 @@ def test_an_attempt(runner, targets, attempt):
     ],
 )
 def test_the_filter_covers_what_the_first_landlock_lacks(targets, attempt):
-    start = "import os\nfrom gradsmith.teaching.running import confinement as c\n"
+    start = "import os\nfrom gradsmith.sandbox import confinement as c\n"
     confine = f"c._landlock_version = lambda: 1\nc.confine(['{targets.root}'], [])\n"
     attempt = attempt.format(**vars(targets))
     assert (
@@ -112,7 +112,7 @@ def test_a_course_inside_a_readable_folder_stays_hidden(runner, small):
 
 
 def test_no_readable_folder_holds_the_stock_answers():
-    allowed = list(map(Path, surroundings.readable([])))
+    allowed = list(map(Path, policy.readable([])))
     installed = Path(sys.prefix, "share/gradsmith")
     for secret in (REPOSITORY / "source", REPOSITORY / "solutions", Path(__file__), installed):
         assert not any(secret.resolve().is_relative_to(folder) for folder in allowed)

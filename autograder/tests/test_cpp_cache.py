@@ -62,7 +62,8 @@ def test_concurrent_builds_prepare_once():
 def test_a_build_killed_halfway_is_done_again(tiny):
     script = f"""
 import os, pathlib
-from gradsmith.cpp import building, header
+from gradsmith.cpp import building
+from gradsmith.cpp import header
 header.INCLUDE = pathlib.Path({str(tiny)!r})
 header.write_atomically = lambda *_: os.kill(os.getpid(), 9)
 building.build(building.Source(""), print)

@@ -11,7 +11,9 @@ from support import need_compiler, run_cells
 SETUP = """
 import torch
 from gradsmith import check
-from gradsmith.lesson import behaviour, operator, your_code
+from gradsmith.lesson import behaviour
+from gradsmith.lesson import operator
+from gradsmith.lesson import your_code
 %load_ext gradsmith
 x = torch.tensor([1.0, -2.0])
 """

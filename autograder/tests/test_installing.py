@@ -10,7 +10,7 @@ import time
 import pytest
 
 from browsing import serving
-from gradsmith.teaching.running import confinement
+from gradsmith.sandbox import confinement
 from support import FIRST, REPOSITORY, hand_in, load_master, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="uses bin/")]

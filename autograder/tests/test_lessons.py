@@ -9,8 +9,8 @@ from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.authoring import verify
 from gradsmith.teaching.authoring.leaks import leaks
-from gradsmith.teaching.course import Course
-from gradsmith.teaching.grading.rebuild import Work, sort_out
+from gradsmith.teaching.course.folder import Course
+from gradsmith.teaching.grading.match_answers import Work, sort_out
 from support import FIRST, REPOSITORY, gradsmith, load_master, need_compiler
 
 each_lesson = pytest.mark.parametrize("name", lessons.lessons_in(REPOSITORY / "source"))

@@ -5,13 +5,13 @@ import copy
 import pytest
 from nbformat import v4
 
+from gradsmith.sandbox.limits import Limits
+from gradsmith.sandbox.session import Room, Runner
 from gradsmith.storage import notebooks
-from gradsmith.teaching.grading import script
-from gradsmith.teaching.grading.marking import mark as run_script
-from gradsmith.teaching.grading.rebuild import rebuild, sort_out
-from gradsmith.teaching.grading.verdicts import judge
-from gradsmith.teaching.running.limits import Limits
-from gradsmith.teaching.running.runner import Room, Runner
+from gradsmith.teaching.grading import plan
+from gradsmith.teaching.grading.execute import mark as run_script
+from gradsmith.teaching.grading.match_answers import rebuild, sort_out
+from gradsmith.teaching.grading.score import judge
 from support import FIRST, cell_named, load_master, run_cells
 
 RIGHT = "grad * x.cos()"
@@ -34,8 +34,10 @@ def mark(lesson, runner):
         scores.notebook = notebook = rebuild(master, work)
         for name, source in (change or {}).items():
             cell_named(notebook, name).source = source
-        plan = script.write(master, notebook, {}, work)
-        verdicts, notes = judge(notebook, plan, run_script(room, plan, master.theirs), room.limits)
+        script = plan.write(master, notebook, {}, work)
+        verdicts, notes = judge(
+            notebook, script, run_script(room, script, master.theirs), room.limits
+        )
         return [verdict.score for verdict in verdicts], " ".join(work.notes + notes)
 
     return scores

@@ -14,9 +14,10 @@ import psutil
 import pytest
 
 from gradsmith.storage.errors import Refusal
-from gradsmith.teaching import options
-from gradsmith.teaching.course import Course
-from gradsmith.teaching.grading import desk, records
+from gradsmith.teaching import pipeline
+from gradsmith.teaching.course import options
+from gradsmith.teaching.course.folder import Course
+from gradsmith.teaching.records import gradebook as records
 from support import edit, grade, grade_here, gradsmith, hand_in, load_master, open_gradebook
 
 GRADE = [sys.executable, "-m", "gradsmith", "grade", "small"]
@@ -99,9 +100,11 @@ def test_limits_that_the_solution_cannot_meet_change_no_mark(small, runner):
 
 def test_a_fault_of_ours_flags_one_student(small, runner, monkeypatch):
     fill(small, 3)
-    real = desk.rebuild
+    real = pipeline.rebuild
     monkeypatch.setattr(
-        desk, "rebuild", lambda m, work: 1 / 0 if "# 1" in work.answers["sin"] else real(m, work)
+        pipeline,
+        "rebuild",
+        lambda m, work: 1 / 0 if "# 1" in work.answers["sin"] else real(m, work),
     )
     outcomes = grade_here(small, runner)
     assert [outcomes[s].score for s in sorted(outcomes)] == [3, None, 3]

@@ -7,7 +7,7 @@ import pytest
 
 from gradsmith.storage.errors import Refusal
 from gradsmith.teaching.classroom.roster import Roster
-from gradsmith.teaching.course import Course
+from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.lms import class_lists
 from support import command
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gradsmith.storage import notebooks
-from gradsmith.teaching import times
+from gradsmith.teaching.course import times
 from support import grade_here, load_master
 
 

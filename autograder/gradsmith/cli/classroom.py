@@ -11,7 +11,7 @@ from gradsmith.checking.findings import one_line
 from gradsmith.cli.instructor import Assignment, here, say
 
 if TYPE_CHECKING:
-    from gradsmith.teaching.classroom.standings import Standing, Standings
+    from gradsmith.teaching.marks import Standing, Standings
 
 IdColumn = Annotated[
     str | None,
@@ -23,8 +23,8 @@ Encoding = Annotated[
 
 
 def standings_for(assignment: str) -> "Standings":
-    from gradsmith.teaching.authoring import master
-    from gradsmith.teaching.classroom.standings import Standings
+    from gradsmith.teaching.course import master
+    from gradsmith.teaching.marks import Standings
 
     course = here()
     return Standings(course, master.load(course, course.lessons([assignment])[0]))
@@ -36,7 +36,7 @@ def _list(label: str, names: Iterable[str]) -> None:
 
 
 def _list_by_reason(label: str, students: Iterable[tuple["Standing", str]]) -> None:
-    from gradsmith.teaching.classroom.standings import REMEDIES
+    from gradsmith.teaching.marks import REMEDIES
 
     groups = defaultdict(list)
     for standing, reason in students:
@@ -101,7 +101,7 @@ def import_(
 
 def feedback(assignment: Assignment) -> None:
     """Write each student's page into feedback/, and a zip for Canvas or Moodle."""
-    from gradsmith.teaching.classroom.feedback import write_feedback
+    from gradsmith.teaching.publish.feedback import write_feedback
 
     standings = standings_for(assignment)
     course, lesson, done = standings.course, standings.master.name, write_feedback(standings)
@@ -131,8 +131,8 @@ def export(
 ) -> None:
     """Write the marks, less late penalties. Work without a final mark stays blank."""
     from gradsmith.storage.errors import Refusal
-    from gradsmith.teaching.classroom import export
     from gradsmith.teaching.lms import class_lists
+    from gradsmith.teaching.publish import export
 
     standings, out = standings_for(assignment), out.expanduser()
     if template is not None:
@@ -155,7 +155,7 @@ def report(
     ] = None,
 ) -> None:
     """Write one page on how the class did, and what to teach again."""
-    from gradsmith.teaching.classroom.report import write_report
+    from gradsmith.teaching.publish.report import write_report
 
     standings = standings_for(assignment)
     out = out or standings.course.root / "reports" / f"{standings.master.name}.html"

@@ -13,7 +13,7 @@ from gradsmith.cli.instructor import Assignment, here, say
 from gradsmith.storage.errors import Refusal
 
 if TYPE_CHECKING:
-    from gradsmith.teaching.grading.desk import Outcome
+    from gradsmith.teaching.pipeline import Outcome
 
 
 def grade(
@@ -32,21 +32,22 @@ def grade(
     ] = None,
 ) -> None:
     """Grade submitted/ into nbgrader's gradebook. Only what has changed is run."""
-    from gradsmith.teaching.running.runner import Runner
+    from gradsmith.sandbox.session import Runner
 
     if scheduler is not None and jobs is not None:
         raise Refusal("With --scheduler, the workers' threads set the pace: leave out --jobs.")
     with ExitStack() as stack:
         # Started first, so that it loads torch while this process loads nbgrader.
         runner = stack.enter_context(Runner()) if scheduler is None else None
-        from gradsmith.teaching import options
-        from gradsmith.teaching.authoring import master as masters
-        from gradsmith.teaching.grading import cluster, grade, submissions
+        from gradsmith.teaching import cluster, executors
+        from gradsmith.teaching.course import master as masters
+        from gradsmith.teaching.course import options
+        from gradsmith.teaching.grading import read
 
         course = here()
         master = masters.load(course, course.lessons([assignment])[0])
         limits = options.limits(course, timeout)
-        if not (folders := submissions.find(course, master, limits)):
+        if not (folders := read.find(course, master, limits)):
             raise Refusal(
                 f"Nobody has handed in {master.name}. Use `gradsmith import`, or put each notebook "
                 f"in {course.submitted.name}/STUDENT/{master.name}/."
@@ -54,8 +55,8 @@ def grade(
         if runner is None:
             hire = cluster.at(str(scheduler), say)
         else:
-            hire = grade.locally(runner, jobs or grade.default_jobs(), say)
-        graded = grade.grade(course, master, folders, limits, hire, say, force=force)
+            hire = executors.locally(runner, jobs or executors.default_jobs(), say)
+        graded = executors.grade(course, master, folders, limits, hire, say, force=force)
         stack.callback(graded.close)
         maximum = sum(master.points.values())
         outcomes = _followed(graded, len(folders), None if as_json else maximum)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from gradsmith.teaching.course import Course
+    from gradsmith.teaching.course.folder import Course
 
 Assignment = Annotated[str, typer.Argument(help="A lesson's folder name, or its number.")]
 Lessons = Annotated[list[str] | None, typer.Argument(help="Folder names or numbers. Default: all.")]
 
 
 def here() -> "Course":
-    from gradsmith.teaching.course import Course
+    from gradsmith.teaching.course.folder import Course
 
     return Course.open(Path.cwd())
 
@@ -30,7 +30,7 @@ def init(
     ] = "",
 ) -> None:
     """Make an nbgrader course in DIR, with the lessons ready to release."""
-    from gradsmith.teaching.new_course import create
+    from gradsmith.teaching.authoring.new_course import create
 
     course = create(folder.expanduser(), lessons.replace(",", " ").split())
     print(f"Made a course in {course.root}, with: {', '.join(course.lessons())}.")
@@ -80,8 +80,9 @@ def build(
 
 def verify(lessons: Lessons = None) -> None:
     """Check that the lessons grade rightly, leak nothing, and are built."""
-    from gradsmith.teaching.authoring import master, verify
-    from gradsmith.teaching.running.runner import Runner
+    from gradsmith.sandbox.session import Runner
+    from gradsmith.teaching.authoring import verify
+    from gradsmith.teaching.course import master
 
     course = here()
     names = course.lessons(lessons or ())

@@ -10,7 +10,7 @@ from gradsmith.cli.instructor import Assignment, say
 from gradsmith.storage.errors import Refusal
 
 if TYPE_CHECKING:
-    from gradsmith.teaching.classroom.standings import Standings
+    from gradsmith.teaching.marks import Standings
 
 
 def late(

@@ -7,8 +7,8 @@ from nbconvert.preprocessors import CSSHTMLHeaderPreprocessor
 from nbgrader.preprocessors import CheckCellMetadata, ClearMarkScheme, GetGrades
 
 from gradsmith.storage.environment import put_scripts_on_path
-from gradsmith.teaching.authoring.release import RELEASE_STEPS
-from gradsmith.teaching.grading import preprocessors
+from gradsmith.teaching import nbgrader_plugin
+from gradsmith.teaching.course.release import RELEASE_STEPS
 
 
 def apply(config: Any, root: Path) -> None:
@@ -17,11 +17,11 @@ def apply(config: Any, root: Path) -> None:
     config.CourseDirectory.release_directory = "notebooks"
     config.CourseDirectory.solution_directory = "solutions"
     config.GenerateAssignment.preprocessors = list(RELEASE_STEPS)
-    config.Autograde.sanitize_preprocessors = [preprocessors.Grade]
+    config.Autograde.sanitize_preprocessors = [nbgrader_plugin.Grade]
     config.Autograde.autograde_preprocessors = [CheckCellMetadata]
     config.GenerateFeedback.preprocessors = [
         GetGrades,
-        preprocessors.HideTests,
+        nbgrader_plugin.HideTests,
         ClearMarkScheme,
         CSSHTMLHeaderPreprocessor,
     ]

@@ -10,9 +10,9 @@ from nbformat import NotebookNode
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import copy_missing
-from gradsmith.teaching import definitions
-from gradsmith.teaching.authoring import master, registry
-from gradsmith.teaching.course import Course
+from gradsmith.teaching.course import definitions, master
+from gradsmith.teaching.course.folder import Course
+from gradsmith.teaching.records import registry
 
 _TEMPLATE = Path(__file__).with_name("template.ipynb")
 #: The template's exercise. Its cells' ids start with this, and its class is this capitalised.

@@ -8,10 +8,11 @@ from nbformat import NotebookNode
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import write_atomically
-from gradsmith.teaching.authoring import master as masters
-from gradsmith.teaching.authoring import registry, solutions
-from gradsmith.teaching.authoring.master import Master
-from gradsmith.teaching.course import Course
+from gradsmith.teaching.authoring import solutions
+from gradsmith.teaching.course import master as masters
+from gradsmith.teaching.course.folder import Course
+from gradsmith.teaching.course.master import Master
+from gradsmith.teaching.records import registry
 
 
 def stale_files(master: Master, folder: Path) -> dict[Path, bytes]:

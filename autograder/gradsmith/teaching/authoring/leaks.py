@@ -7,7 +7,7 @@ from pathlib import Path
 from gradsmith.storage import notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in
-from gradsmith.teaching.authoring.master import Master
+from gradsmith.teaching.course.master import Master
 
 _MARKERS = re.compile(
     r"(BEGIN|END) (SOLUTION|HIDDEN TESTS|MARK SCHEME)|%%(wrong_answer|right_answer|starter)"

@@ -12,8 +12,8 @@ from nbformat import NotebookNode
 from gradsmith.storage import notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import write_atomically
-from gradsmith.teaching.authoring.master import Master
-from gradsmith.teaching.course import QUIET
+from gradsmith.teaching.course.folder import QUIET
+from gradsmith.teaching.course.master import Master
 
 _SECONDS_A_CELL = 600
 _WIDGET = "application/vnd.jupyter.widget-view+json"

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from nbformat import NotebookNode
 
 from gradsmith.cpp import cache
+from gradsmith.sandbox.session import Room, Runner
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.notebooks import grade_id
-from gradsmith.teaching import options
 from gradsmith.teaching.authoring import build, solutions
-from gradsmith.teaching.authoring.author_cells import AuthorCell
 from gradsmith.teaching.authoring.leaks import leaks
-from gradsmith.teaching.authoring.master import Master, is_skipped
-from gradsmith.teaching.course import Course
-from gradsmith.teaching.grading import compiler, script
-from gradsmith.teaching.grading.marking import mark
-from gradsmith.teaching.grading.verdicts import Verdict, judge
-from gradsmith.teaching.running.runner import Room, Runner
+from gradsmith.teaching.course import options
+from gradsmith.teaching.course.author_cells import AuthorCell
+from gradsmith.teaching.course.folder import Course
+from gradsmith.teaching.course.master import Master, is_skipped
+from gradsmith.teaching.grading import compiler, plan
+from gradsmith.teaching.grading.execute import mark
+from gradsmith.teaching.grading.score import Verdict, judge
 
 
 def verify(course: Course, master: Master, runner: Runner) -> list[str]:
@@ -78,10 +78,10 @@ def _grade(
         if only is not None and only not in map(grade_id, own_answers):
             dropped += [*own_answers, *tests]
     notebook.cells = [cell for cell in notebook.cells if not any(cell is d for d in dropped)]
-    plan = script.write(master, notebook)
+    script = plan.write(master, notebook)
     # The author's own code may use the author's own C++ cache.
     cache.folder("cells")
-    return judge(notebook, plan, mark(room, plan, master.theirs, cache.root()), room.limits)[0]
+    return judge(notebook, script, mark(room, script, master.theirs, cache.root()), room.limits)[0]
 
 
 def _failures(verdicts: list[Verdict]) -> list[str]:

@@ -11,14 +11,14 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path, PurePosixPath
 
+from gradsmith.sandbox.limits import MB
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in, write_atomically
-from gradsmith.teaching import options
-from gradsmith.teaching.classroom import late, placing, stored
+from gradsmith.teaching.classroom import late, matching, stored
 from gradsmith.teaching.classroom.roster import Roster, Student
-from gradsmith.teaching.course import Course
+from gradsmith.teaching.course import options
+from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.lms import archives
-from gradsmith.teaching.running.limits import MB
 
 #: The exchange's own files. From a student, they could forge a time or claim others' feedback.
 _RESERVED = ("timestamp.txt", "submission_secret.txt")
@@ -66,7 +66,7 @@ def import_work(course: Course, lesson: str, source: Path, say: Callable[[str], 
         course.lock("the roster", say),
     ):
         roster, known = Roster(course), receipts(course, lesson)
-        placed = placing.place(members, roster, lesson, course.lessons())
+        placed = matching.place(members, roster, lesson, course.lessons())
         done = Imported(unplaced=placed.unplaced, by_name=placed.by_name)
         if not placed.files:
             reasons = "".join(f"\n  {name}: {why}." for name, why in done.unplaced[:20])
@@ -128,7 +128,7 @@ class _Importer:
         #: The bytes that zips inside the download may still unpack to.
         self._room = room
 
-    def take(self, student: str, files: placing.Files, before: Receipt | None) -> Receipt | None:
+    def take(self, student: str, files: matching.Files, before: Receipt | None) -> Receipt | None:
         files = sorted(files, key=lambda pair: pair[0].order)
         current, earlier = self._contents(files)
         if not current:
@@ -157,7 +157,7 @@ class _Importer:
         self._install(student, folder, current)
         return receipt
 
-    def _contents(self, files: placing.Files) -> tuple[dict[str, bytes], list[dict[str, bytes]]]:
+    def _contents(self, files: matching.Files) -> tuple[dict[str, bytes], list[dict[str, bytes]]]:
         """The student's files, and those that a later upload of the same name has replaced."""
         current: dict[str, bytes] = {}
         earlier = []

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from gradsmith.storage.errors import Refusal
-from gradsmith.teaching import times
 from gradsmith.teaching.classroom import stored
-from gradsmith.teaching.course import Course
+from gradsmith.teaching.course import times
+from gradsmith.teaching.course.folder import Course
 
 _DAY = timedelta(days=1)
 _UNITS = {"m": 1, "h": 60, "d": 24 * 60, "w": 7 * 24 * 60}

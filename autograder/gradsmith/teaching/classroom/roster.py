@@ -9,8 +9,8 @@ from nbgrader import api
 
 from gradsmith.storage.errors import Refusal
 from gradsmith.teaching.classroom import stored
-from gradsmith.teaching.course import Course
-from gradsmith.teaching.grading.submissions import can_be_stored
+from gradsmith.teaching.course.folder import Course
+from gradsmith.teaching.grading.read import can_be_stored
 from gradsmith.teaching.lms.class_lists import ClassList, Entry, squashed
 
 _UNFIT = re.compile(r'[\x00-\x1f/\\:*?"<>|\[\]]|^[. ]|[. ]$')

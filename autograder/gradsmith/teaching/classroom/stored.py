@@ -5,7 +5,7 @@ from typing import Any
 
 from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import write_atomically
-from gradsmith.teaching.course import Course
+from gradsmith.teaching.course.folder import Course
 
 FORMAT = 1
 

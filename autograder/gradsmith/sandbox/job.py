@@ -1,0 +1,109 @@
+"""One run of some cells, from the inside.
+
+The job is a line of JSON, and so is each reply: `{}` or `{"fault"}` once the process is set up,
+`{"ok", "outputs", "tampered"}` for each cell, and `{"modules"}` at the end if they were asked for.
+A reply starts with the job's token, so that nothing which a cell writes can pass for one.
+"""
+
+import io
+import json
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import psutil
+import torch
+
+import gradsmith
+from gradsmith.checking.execution.global_state import seed_everything
+from gradsmith.sandbox import confinement
+from gradsmith.sandbox.limits import MB, Limits
+from gradsmith.sandbox.shell import RecordingShell
+from gradsmith.sandbox.tampering import Originals
+
+# gradcheck imports the last of these, and with it sympy, on first use.
+_WARM = ("gradsmith.lesson", "numpy.random", "torch.fx.experimental.symbolic_shapes")
+
+
+def _product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return b.exp() / (1 / a)
+
+
+class Job:
+    def __init__(self) -> None:
+        """Do what all jobs share. This never runs backward or touches a GPU, so it can fork."""
+        self._environment = dict(os.environ)
+        sys.stdin = io.StringIO()
+        for module in _WARM:
+            import_module(module)
+        for name in ("check", "diagnose", "GradientError", "show_graph", "load_ipython_extension"):
+            getattr(gradsmith, name)
+        self._shell = RecordingShell.start()
+        # Python and torch set much up on first use, which each job would otherwise repeat.
+        torch.set_num_threads(1)
+        for _ in range(3):
+            pair = torch.linspace(-1, 2, 6).view(2, 3), torch.ones(2, 3)
+            gradsmith.diagnose(lambda a, b: a * b.exp(), *pair, reference=_product, order=0)
+
+    def settle(self) -> None:
+        """Take the libraries as they now are for the originals."""
+        self._shell.originals = Originals()
+
+    def run(self, reading: int, writing: int) -> None:
+        with open(reading, "rb") as lines:
+            job = json.loads(lines.readline())
+        replies, encode, pid = open(writing, "wb"), json.JSONEncoder().encode, os.getpid()  # noqa: SIM115
+
+        def send(**reply: Any) -> None:
+            # The first newline ends whatever a cell has written to this pipe.
+            replies.write(f"\n{job['token']}{encode(reply)}\n".encode())
+            replies.flush()
+
+        loaded, limits = set(sys.modules), Limits(**job["limits"])
+        try:
+            self._move_in(job, limits)
+        except OSError as error:
+            send(fault=str(error))
+            return
+        steps = self._shell.prepare(job["cells"], job["theirs"], limits)
+        send()
+        for step in steps:
+            reply = step()
+            if os.getpid() != pid:  # The cell forked, and this is its child.
+                return
+            send(**reply)
+        if job["list_modules"]:
+            send(modules=[name for name in list(sys.modules) if name not in loaded])
+
+    def _move_in(self, job: dict[str, Any], limits: Limits) -> None:
+        os.environ.clear()
+        os.environ.update(self._environment | job["environment"])
+        tempfile.tempdir = None
+        os.chdir(job["folder"])
+        sys.path.append(job["folder"])  # Last, so that a student's file cannot hide a library.
+        # Also a must after a fork: a child hangs in OpenMP if its parent ever used more threads.
+        torch.set_num_threads(1)
+        seed_everything(0, torch.device("cpu"))
+        if sys.platform != "win32":
+            _set_hard_limits(limits)
+        if job["readable"] is not None:
+            readable = [*job["readable"], f"/proc/{os.getpid()}"]
+            confinement.confine(readable, [*job["writable"], os.devnull])
+
+
+def _set_hard_limits(limits: Limits) -> None:
+    import resource
+
+    wanted = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: int(limits.file_mb * MB)}
+    if sys.platform == "linux":
+        # The grader stops a job at its limit. This is for one that outruns the grader's watch.
+        reserved = psutil.Process().memory_info().data
+        wanted[resource.RLIMIT_DATA] = reserved + int(2 * limits.memory_mb * MB)
+        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+            file.write("1000")  # If the machine runs short, a job is to go, and not the grader.
+    for kind, most in wanted.items():
+        with suppress(ValueError):  # A lower limit is already in force.
+            resource.setrlimit(kind, (most, most))

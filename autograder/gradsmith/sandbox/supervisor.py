@@ -1,0 +1,117 @@
+"""The process that jobs come from: `python -m ...worker [HOME]`.
+
+Without HOME it runs one job from stdin to stdout. With it, stdin is a socket, and the process
+stays warm. For each message it forks a *warden*, which forks one job at a time and, as the reaper
+of its orphans, ends whatever that job started. Jobs are read only after that fork, so none finds
+another's code in its memory. When the grader goes, even by `kill -9`, these all end too.
+"""
+
+import gc
+import json
+import os
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+
+from gradsmith.sandbox import confinement
+from gradsmith.sandbox.job import Job
+from gradsmith.storage.files import remove_tree
+
+_DIE_WITH_PARENT, _REAP_ORPHANS = 1, 36
+
+
+def _serve(job: Job, requests: socket.socket, home: Path) -> None:
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(requests, 1 << 20, 1)
+        if not message:
+            break
+        for module in json.loads(message):
+            with suppress(Exception):
+                import_module(module)
+        job.settle()
+        gc.freeze()
+        if not os.fork():
+            requests.close()
+            try:
+                _ward(job, socket.socket(fileno=descriptors[0]))
+            finally:
+                os._exit(0)
+        os.close(descriptors[0])
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    remove_tree(home)
+
+
+def _ward(job: Job, grader: socket.socket) -> None:
+    """A message with two pipes starts a job, and one without ends it. Each end is reported."""
+    confinement.prctl(_REAP_ORPHANS, 1)
+    grader.send(b"%d" % os.getpid())
+    while True:
+        message, pipes, _, _ = socket.recv_fds(grader, 16, 2)
+        if not message:
+            return
+        if not pipes:
+            continue
+        if not (pid := os.fork()):
+            grader.close()
+            _become(job, *pipes)
+        try:
+            for pipe in pipes:
+                os.close(pipe)
+            while not select.select([grader], [], [], 0.05)[0]:
+                if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    break
+        finally:
+            status = _end_all(pid)
+        grader.send(b"%d" % status)
+
+
+def _become(job: Job, reading: int, writing: int) -> NoReturn:
+    try:
+        os.setsid()
+        confinement.prctl(_DIE_WITH_PARENT, signal.SIGKILL)
+        job.run(reading, writing)
+    finally:
+        os._exit(0)
+
+
+def _end_all(pid: int) -> int:
+    for kill in (os.kill, os.killpg):
+        with suppress(OSError):
+            kill(pid, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                for orphan in psutil.Process().children(recursive=True):
+                    with suppress(psutil.Error):
+                        orphan.kill()
+    return status
+
+
+def main() -> None:
+    reading, writing = os.dup(0), os.dup(1)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(nowhere, 1)
+    job = Job()
+    os.dup2(nowhere, 2)  # Until here, it tells the grader why a start failed.
+    if sys.argv[1:]:
+        os.close(writing)
+        _serve(job, socket.socket(fileno=reading), Path(sys.argv[1]))
+    else:
+        job.settle()
+        job.run(reading, writing)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
