@@ -24,7 +24,7 @@ from nbgrader.api import Gradebook
 
 from gradsmith.cpp import cache
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Cell, Room, Runner
+from gradsmith.sandbox.session import Cell, Runner, Sandbox
 from gradsmith.storage import notebooks
 from gradsmith.teaching.authoring import new_course
 from gradsmith.teaching.course import master as masters
@@ -91,11 +91,11 @@ def seconds_in_cells(master: Master, students: int) -> dict[str, float]:
     totals = {"test": 0.0, "student": 0.0, "setup": 0.0}
     clock = Cell("print(__import__('time').perf_counter())", "test")
     with Runner() as runner:
-        room = Room(runner, Limits())
+        sandbox = Sandbox(runner, Limits())
         for number in range(students):
             script = plan.write(master, master.with_tests(answers_of(master, number)))
-            with room.sitting(script.files, master.theirs) as sitting:
-                results = sitting.run([clock, *(c for cell in script.cells for c in (cell, clock))])
+            with sandbox.session(script.files, master.theirs) as session:
+                results = session.run([clock, *(c for cell in script.cells for c in (cell, clock))])
             times = [float(result.outputs[0]["text"]) for result in results[::2]]
             for cell, before, after in zip(script.cells, times, times[1:], strict=False):
                 totals[cell.role] += (after - before) / students

@@ -6,3 +6,7 @@ class CannotJudge(Exception):  # noqa: N818
 
     def _render_traceback_(self) -> list[str]:
         return [f"Cannot judge: {self}"]
+
+
+class CommandError(Exception):
+    """The request cannot be carried out. The message names the problem and the fix."""

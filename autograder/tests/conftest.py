@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Room, Runner
+from gradsmith.sandbox.session import Runner, Sandbox
 from support import gradsmith, write_small_course
 
 
@@ -37,8 +37,8 @@ def runner():
 
 
 @pytest.fixture(scope="session")
-def room(runner):
-    return Room(runner, Limits())
+def sandbox(runner):
+    return Sandbox(runner, Limits())
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ from gradsmith.cli.main import app
 from gradsmith.cpp import building, cache
 from gradsmith.cpp.errors import NoCompiler
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Cell, Room
+from gradsmith.sandbox.session import Cell, Sandbox
 from gradsmith.storage import notebooks
 from gradsmith.teaching import executors as grading
 from gradsmith.teaching.course import master
@@ -97,9 +97,9 @@ def grade_here(root, runner, lesson="small", **limits):
 def run_cells(runner, sources, *, secret=(), own_cache=False, **limits):
     cells = [Cell(source, "student", f"cell {n}") for n, source in enumerate(sources)]
     cache.folder("cells")
-    room = Room(runner, Limits(**limits), list(map(str, secret)))
-    with room.sitting({}, [], cache.root() if own_cache else None) as sitting:
-        return sitting.run(cells)
+    sandbox = Sandbox(runner, Limits(**limits), list(map(str, secret)))
+    with sandbox.session({}, [], cache.root() if own_cache else None) as session:
+        return session.run(cells)
 
 
 def load_master(root=REPOSITORY, lesson=FIRST):

@@ -6,7 +6,7 @@ import nbformat
 import pytest
 from nbformat import v4
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.teaching.authoring import build, leaks, verify
 from gradsmith.teaching.course.folder import Course
 from support import (
@@ -61,7 +61,7 @@ def test_nbgrader_generates_the_same_release(small):
 def test_failed_build_leaves_the_earlier_output(small):
     before = generated(small)
     edit(small / SOURCE, "return x.exp()", "return x.exp() + 1")
-    with pytest.raises(Refusal, match="computes the wrong value"):
+    with pytest.raises(CommandError, match="computes the wrong value"):
         rebuild(small)
     assert generated(small) == before
 
@@ -71,7 +71,7 @@ def test_an_edited_notebook_is_never_overwritten(small, path):
     edit(small / path, "import torch", "import torch  # my note")
     edit(small / SOURCE, "torch.ones(2)", "torch.ones(3)")
     before = generated(small)
-    with pytest.raises(Refusal, match=f"{path} has been edited"):
+    with pytest.raises(CommandError, match=f"{path} has been edited"):
         rebuild(small)
     assert generated(small) == before
 
@@ -87,13 +87,13 @@ def test_an_edited_notebook_is_never_overwritten(small, path):
 )
 def test_a_malformed_master_is_refused(small, old, new, words):
     edit(small / SOURCE, old, new)
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(CommandError, match=words):
         rebuild(small)
 
 
 def test_a_second_notebook_is_not_silently_left_out(small):
     shutil.copy(small / SOURCE, small / "source/small/extra.ipynb")
-    with pytest.raises(Refusal, match="extra.ipynb would not be released"):
+    with pytest.raises(CommandError, match="extra.ipynb would not be released"):
         rebuild(small)
 
 
@@ -102,7 +102,7 @@ def test_cells_cannot_be_added_once_work_is_graded(small):
     grade(small, "small")
     before = generated(small)
     append(small / SOURCE, graded_cell("assert Exp", "another", points=1))
-    with pytest.raises(Refusal, match=r"has graded submissions.*\(another\)"):
+    with pytest.raises(CommandError, match=r"has graded submissions.*\(another\)"):
         rebuild(small)
     assert generated(small) == before
 
@@ -174,10 +174,10 @@ def test_verify_passes_a_sound_lesson_and_exits_non_zero_for_a_faulty_one(small)
         ),
     ],
 )
-def test_each_grading_rule_can_fail(small, room, rule, old, new, words):
-    assert list(rule(load_master(small, "small"), room)) == []
+def test_each_grading_rule_can_fail(small, sandbox, rule, old, new, words):
+    assert list(rule(load_master(small, "small"), sandbox)) == []
     edit(small / SOURCE, old, new)
-    assert words in " ".join(rule(load_master(small, "small"), room))
+    assert words in " ".join(rule(load_master(small, "small"), sandbox))
 
 
 @pytest.mark.parametrize("secret", ["answer", "hidden test", "author's cell", "marker"])

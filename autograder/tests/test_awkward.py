@@ -26,7 +26,7 @@ def make(course, lesson, *options):
     return json.loads((course / "manifest.json").read_text(encoding="utf-8"))
 
 
-@pytest.mark.skipif(bool(confinement.obstacle()), reason="three of them need confinement")
+@pytest.mark.skipif(bool(confinement.why_unavailable()), reason="three of them need confinement")
 def test_all_44_on_the_first_lesson(course):
     manifest = make(course, FIRST)
     samples = manifest["submissions"]

@@ -18,8 +18,8 @@ from gradsmith.sandbox import confinement, policy
 from gradsmith.sandbox.session import Runner
 from support import REPOSITORY, gradsmith, hand_in, load_master, need_compiler, run, run_cells
 
-if confinement.obstacle():
-    pytest.skip(confinement.obstacle(), allow_module_level=True)
+if confinement.why_unavailable():
+    pytest.skip(confinement.why_unavailable(), allow_module_level=True)
 
 
 @pytest.fixture

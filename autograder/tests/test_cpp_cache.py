@@ -26,7 +26,7 @@ def tiny(tmp_path, monkeypatch):
         "#define GRADSMITH_ENTRY_POINTS\ninline int one() { return 1; }\n"
     )
     monkeypatch.setattr(header, "INCLUDE", include)
-    monkeypatch.setattr(building, "_unfit", {})
+    monkeypatch.setattr(building, "_unusable", {})
     monkeypatch.setenv("GRADSMITH_CACHE", str(tmp_path / "cache"))
     return include
 

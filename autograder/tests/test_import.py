@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.storage.files import files_in
 from support import command, zipped
 
@@ -113,7 +113,7 @@ def test_without_a_roster_senders_become_students_and_a_later_roster_finds_them(
 
 @pytest.mark.parametrize("name", ["../x.ipynb", "a/../../x", "/x.ipynb", "..\\x", "C:/x"])
 def test_a_path_that_escapes_refuses_the_whole_archive(root, name):
-    with pytest.raises(Refusal, match="leads out of its folder"):
+    with pytest.raises(CommandError, match="leads out of its folder"):
         bring(root, {"leeana_11_500_a.ipynb": "a", name: "x"})
     assert not (root / "submitted").exists()
 
@@ -123,14 +123,14 @@ def test_an_archive_past_the_limit_or_cut_short_is_refused(root):
         settings.write("get_config().Gradsmith.archive_mb = 1\n")
     with zipfile.ZipFile(root / "big.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("leeana_11_500_a.ipynb", bytes(3_000_000))
-    with pytest.raises(Refusal, match="unpacks to 3 MB, and the limit is 1 MB"):
+    with pytest.raises(CommandError, match="unpacks to 3 MB, and the limit is 1 MB"):
         command(root, "import", "small", "big.zip")
-    with pytest.raises(Refusal, match="it unpacks|no work"):
+    with pytest.raises(CommandError, match="it unpacks|no work"):
         command(root, "import", "small", zipped(root / "z.zip", {"notes.pdf": ""}))
     said = bring(
         root, {"leeana_11_500_a.zip": (root / "big.zip").read_bytes(), "a_12_1_a.ipynb": ""}
     )
     assert "a.zip: it unpacks to 3 MB" in said
     (root / "cut.zip").write_bytes((root / "big.zip").read_bytes()[:500])
-    with pytest.raises(Refusal, match="cut short"):
+    with pytest.raises(CommandError, match="cut short"):
         command(root, "import", "small", "cut.zip")

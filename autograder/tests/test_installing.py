@@ -43,7 +43,7 @@ def learn_and_grade(command, folder):
     assert installed.is_file()
     hand_in(course, "prying", prying)
     results = json.loads(run(command, "grade", FIRST, "--json", cwd=course, env=bare).stdout)
-    not_confined = bool(confinement.obstacle())
+    not_confined = bool(confinement.why_unavailable())
     assert [result["auto_score"] for result in results] == [0, 1, 10]
     # The answer itself is right, and is marked without the line that pries.
     assert ("without that line" in str(results[1]["notes"])) != not_confined

@@ -17,14 +17,14 @@ each_lesson = pytest.mark.parametrize("name", lessons.lessons_in(REPOSITORY / "s
 
 
 @each_lesson
-def test_is_built_and_grades_its_solution_and_its_release(name, room):
+def test_is_built_and_grades_its_solution_and_its_release(name, sandbox):
     course, lesson = Course.open(REPOSITORY), load_master(lesson=name)
     if any(map(notebooks.is_cpp, lesson.template.cells)):
         need_compiler()
     assert list(verify.generated_files_are_current(course, lesson)) == []
     assert list(leaks(lesson, course.released)) == []
-    assert list(verify.solution_gets_full_marks(lesson, room)) == []
-    assert list(verify.release_gets_zero(lesson, room)) == []
+    assert list(verify.solution_gets_full_marks(lesson, sandbox)) == []
+    assert list(verify.release_gets_zero(lesson, sandbox)) == []
 
 
 @each_lesson

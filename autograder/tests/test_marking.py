@@ -6,7 +6,7 @@ import pytest
 from nbformat import v4
 
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Room, Runner
+from gradsmith.sandbox.session import Runner, Sandbox
 from gradsmith.storage import notebooks
 from gradsmith.teaching.grading import plan
 from gradsmith.teaching.grading.execute import mark as run_script
@@ -30,13 +30,13 @@ def solved(lesson):
 @pytest.fixture
 def mark(lesson, runner):
     def scores(submission, change=None, master=lesson, **limits):
-        room, work = Room(runner, Limits(**limits)), sort_out(master, submission)
+        sandbox, work = Sandbox(runner, Limits(**limits)), sort_out(master, submission)
         scores.notebook = notebook = rebuild(master, work)
         for name, source in (change or {}).items():
             cell_named(notebook, name).source = source
         script = plan.write(master, notebook, {}, work)
         verdicts, notes = judge(
-            notebook, script, run_script(room, script, master.theirs), room.limits
+            notebook, script, run_script(sandbox, script, master.theirs), sandbox.limits
         )
         return [verdict.score for verdict in verdicts], " ".join(work.notes + notes)
 

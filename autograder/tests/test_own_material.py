@@ -2,8 +2,8 @@
 
 import pytest
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import lessons
-from gradsmith.storage.errors import Refusal
 from support import FIRST, command, grade_here, hand_in, load_master
 
 
@@ -13,7 +13,7 @@ def test_some_lessons_now_and_another_later(tmp_path):
     for folder in ("source", "notebooks", "solutions"):
         found = lessons.lessons_in(tmp_path / "course" / folder)
         assert found == [FIRST, "03_save_for_backward", "07_hooks"]
-    with pytest.raises(Refusal, match="no lesson called '99'"):
+    with pytest.raises(CommandError, match="no lesson called '99'"):
         command(tmp_path, "init", "other", "--lessons=1,99")
     assert not (tmp_path / "other").exists()
 
@@ -29,7 +29,7 @@ def test_a_lesson_and_an_exercise_from_the_template_verify_and_grade(small, runn
         (["14", "--exercise=leaky_gate"], "already has"),
         (["14", "--exercise=Two words"], "cannot name an exercise"),
     ):
-        with pytest.raises(Refusal, match=words):
+        with pytest.raises(CommandError, match=words):
             command(small, "add", *arguments)
     command(small, "build", "14")
     assert "ok, with 4 other answers" in command(small, "verify", "14")
@@ -37,5 +37,5 @@ def test_a_lesson_and_an_exercise_from_the_template_verify_and_grade(small, runn
     lesson = load_master(small, "14_mine")
     hand_in(small, "a", lesson.filled_in({"leaky_gate": lesson.answers["leaky_gate"]}), "14_mine")
     assert grade_here(small, runner, "14_mine")["a"].score == 2
-    with pytest.raises(Refusal, match="has graded submissions"):
+    with pytest.raises(CommandError, match="has graded submissions"):
         command(small, "add", "14", "--exercise=third")

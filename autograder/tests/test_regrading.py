@@ -13,7 +13,7 @@ import time
 import psutil
 import pytest
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.teaching import pipeline
 from gradsmith.teaching.course import options
 from gradsmith.teaching.course.folder import Course
@@ -93,7 +93,7 @@ def test_limits_that_the_solution_cannot_meet_change_no_mark(small, runner):
         "open('f', 'w').write('x' * 9000)",
     )
     edit(small / "submitted/s00/small/small.ipynb", "# 0", "# again")
-    with pytest.raises(Refusal, match="The solution of small fails here.*exp_test"):
+    with pytest.raises(CommandError, match="The solution of small fails here.*exp_test"):
         grade_here(small, runner, file_mb=0.001)
     assert stored(small) == marks
 
@@ -154,7 +154,7 @@ def test_a_students_copy_of_a_lessons_file_counts_once_it_is_declared_theirs(sma
 def test_a_malformed_list_of_editable_files_is_refused(small, value):
     with open(small / "nbgrader_config.py", "a") as settings:
         settings.write(f"get_config().Autograde.exclude_overwriting = {value}")
-    with pytest.raises(Refusal, match="must give a list of files for each lesson"):
+    with pytest.raises(CommandError, match="must give a list of files for each lesson"):
         load_master(small, "small")
 
 
@@ -166,7 +166,7 @@ def test_a_locked_gradebook_is_waited_for_and_then_given_up(small, runner, monke
         settings.write(
             f"get_config().CourseDirectory.db_url = 'sqlite:///{small}/gradebook.db?timeout=0'"
         )
-    with monkeypatch.context() as patch, pytest.raises(Refusal, match="database is locked"):
+    with monkeypatch.context() as patch, pytest.raises(CommandError, match="database is locked"):
         patch.setattr(records, "SECONDS_TO_WAIT", 0.5)
         grade_here(small, runner)
     assert "Waiting for the gradebook" in capsys.readouterr().err
@@ -200,7 +200,7 @@ def kill_after(root, lines, delay, *, everything):
         time.sleep(0.1)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs the warden")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the supervisor")
 @pytest.mark.parametrize("kills", [2, pytest.param(16, marks=pytest.mark.slow)])
 def test_after_kill_9_running_again_gives_the_same_marks(small, kills, monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
@@ -227,5 +227,5 @@ def test_after_kill_9_running_again_gives_the_same_marks(small, kills, monkeypat
 def test_a_bad_setting_is_named(small, line, words):
     with open(small / "nbgrader_config.py", "a") as settings:
         settings.write(f"get_config().Gradsmith.{line}\n")
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(CommandError, match=words):
         options.limits(Course.open(small))

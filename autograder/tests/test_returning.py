@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 from nbformat import v4
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from support import command, edit, grade_here, hand_in, load_master, open_gradebook, zipped
 
 SHEET = "Student;ID;SIS Login ID;Quiz (1);Small (2)\nPoints Possible;;;5,00;10,00\n"
@@ -61,7 +61,9 @@ def test_an_xlsx_template_keeps_its_formulas(root):
         book.active.append(row)
     book.save(root / "mine.xlsx")
     filling = ("export", "small", "--template=mine.xlsx", "--out=new.xlsx")
-    with pytest.raises(Refusal, match='Found: "Week 1", "Week 2", "Sum". Name one with --column'):
+    with pytest.raises(
+        CommandError, match='Found: "Week 1", "Week 2", "Sum". Name one with --column'
+    ):
         command(root, *filling)
     assert "not in mine.xlsx" in command(root, *filling, "--column=week 2")
     assert list(openpyxl.load_workbook(root / "new.xlsx").active.values)[1] == (
@@ -73,7 +75,7 @@ def test_an_xlsx_template_keeps_its_formulas(root):
 
 
 def test_the_instructors_own_file_is_not_overwritten_by_a_plain_table(root):
-    with pytest.raises(Refusal, match="is not an earlier export"):
+    with pytest.raises(CommandError, match="is not an earlier export"):
         command(root, "export", "small", "--out=class.csv")
 
 
@@ -117,7 +119,7 @@ def test_each_late_rule_changes_the_export_with_no_regrade(root):
     ],
 )
 def test_a_bad_late_rule_changes_nothing(root, option, words):
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(CommandError, match=words):
         command(root, "late", "small", "--due=2027-01-15 12:00 UTC", option)
     assert "no due date" in command(root, "late", "small")
 
@@ -156,7 +158,7 @@ def test_a_resubmission_does_not_inherit_an_earlier_time(root, runner):
 
 def test_a_record_from_a_newer_version_is_not_misread(root):
     (root / ".gradsmith/roster.json").write_text('{"format": 2}')
-    with pytest.raises(Refusal, match="newer gradsmith"):
+    with pytest.raises(CommandError, match="newer gradsmith"):
         exported(root)
 
 

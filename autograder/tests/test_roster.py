@@ -5,7 +5,7 @@ import io
 import openpyxl
 import pytest
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.teaching.classroom.roster import Roster
 from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.lms import class_lists
@@ -86,7 +86,7 @@ def students(root):
 )
 def test_a_refused_file_changes_nothing(small, content, words):
     (small / "class.csv").write_bytes(content)
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(CommandError, match=words):
         command(small, "roster", "class.csv")
     assert students(small) == {} and not (small / ".gradsmith/roster.json").exists()
 

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from gradsmith.errors import CommandError
 from gradsmith.notebook.study import overview, results, start_page, workspace
 from gradsmith.storage import lessons, notebooks
-from gradsmith.storage.errors import Refusal
 from support import (
     FIRST,
     REPOSITORY,
@@ -96,7 +96,7 @@ def test_format_1_is_read_a_damaged_file_is_kept_and_a_newer_one_is_refused(root
         assert known == {}
     assert [p.read_text() for p in path.parent.glob("*damaged*")] == ['{"format": 1, "less']
     path.write_text('{"format": 2}')
-    with pytest.raises(Refusal, match="newer gradsmith"), results.editing(root):
+    with pytest.raises(CommandError, match="newer gradsmith"), results.editing(root):
         pytest.fail("a newer file was opened for writing")
     assert path.read_text() == '{"format": 2}'
 

@@ -130,7 +130,7 @@ def export(
     encoding: Encoding = None,
 ) -> None:
     """Write the marks, less late penalties. Work without a final mark stays blank."""
-    from gradsmith.storage.errors import Refusal
+    from gradsmith.errors import CommandError
     from gradsmith.teaching.lms import class_lists
     from gradsmith.teaching.publish import export
 
@@ -139,7 +139,7 @@ def export(
         sheet = class_lists.read(template.expanduser(), id_column, encoding)
         done = export.into(standings, template.expanduser(), sheet, out, column)
     elif column or id_column or encoding:
-        raise Refusal("--column, --id-column and --encoding describe a --template. Give one.")
+        raise CommandError("--column, --id-column and --encoding describe a --template. Give one.")
     else:
         done = export.plain(standings, out)
     print(f"Wrote {out}, with {done.written} mark(s).")

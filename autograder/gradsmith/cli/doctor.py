@@ -7,8 +7,8 @@ from importlib import metadata
 
 import typer
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import lessons
-from gradsmith.storage.errors import Refusal
 
 _PACKAGES = {
     "torch": "everything",
@@ -79,7 +79,7 @@ def _compiler() -> Line:
 def _lessons() -> Line:
     try:
         folder = lessons.packaged() / "notebooks"
-    except Refusal as refusal:
-        return "lessons", str(refusal)
+    except CommandError as error:
+        return "lessons", str(error)
     count = len(lessons.lessons_in(folder))
     return f"lessons ({count}) in {folder}", "" if count else "none found. Install gradsmith again."

@@ -10,7 +10,7 @@ import typer
 
 from gradsmith.checking.findings import one_line
 from gradsmith.cli.instructor import Assignment, here, say
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 
 if TYPE_CHECKING:
     from gradsmith.teaching.pipeline import Outcome
@@ -35,7 +35,7 @@ def grade(
     from gradsmith.sandbox.session import Runner
 
     if scheduler is not None and jobs is not None:
-        raise Refusal("With --scheduler, the workers' threads set the pace: leave out --jobs.")
+        raise CommandError("With --scheduler, the workers' threads set the pace: leave out --jobs.")
     with ExitStack() as stack:
         # Started first, so that it loads torch while this process loads nbgrader.
         runner = stack.enter_context(Runner()) if scheduler is None else None
@@ -48,7 +48,7 @@ def grade(
         master = masters.load(course, course.lessons([assignment])[0])
         limits = options.limits(course, timeout)
         if not (folders := read.find(course, master, limits)):
-            raise Refusal(
+            raise CommandError(
                 f"Nobody has handed in {master.name}. Use `gradsmith import`, or put each notebook "
                 f"in {course.submitted.name}/STUDENT/{master.name}/."
             )

@@ -7,7 +7,7 @@ import typer
 from gradsmith.checking.findings import one_line
 from gradsmith.cli.classroom import standings_for
 from gradsmith.cli.instructor import Assignment, say
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 
 if TYPE_CHECKING:
     from gradsmith.teaching.marks import Standings
@@ -52,9 +52,9 @@ def late(
                     student, value = late.pair(option, text)
                     apply(standings.roster.called(student).id, value)
         except ValueError as error:
-            raise Refusal(f"{error}. Nothing was changed.") from None
+            raise CommandError(f"{error}. Nothing was changed.") from None
         if policy.due is None and (grace or penalty or extend or assume_days):
-            raise Refusal(f"{lesson} has no due date. Give --due too.")
+            raise CommandError(f"{lesson} has no due date. Give --due too.")
         if policy != late.load(course, lesson):
             late.save(course, lesson, policy)
     _show(standings)

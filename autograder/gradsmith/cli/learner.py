@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 
 Folder = Annotated[
     Path | None,
@@ -38,7 +38,7 @@ def start(
         import_module("jupyterlab")
     try:
         root = Path(folder).expanduser().resolve() if folder else workspace.find(None)
-    except Refusal:
+    except CommandError:
         root = Path(workspace.DEFAULT_FOLDER).resolve()
     added = workspace.prepare(root)
     start_page.write(root)

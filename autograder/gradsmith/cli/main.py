@@ -5,7 +5,7 @@ import sys
 import typer
 
 from gradsmith.cli import classroom, doctor, grading, instructor, late, learner
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 
 app = typer.Typer(
     help="Learn to extend PyTorch's autograd, or teach it to a class.",
@@ -41,8 +41,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="gradsmith")
-    except Refusal as refusal:
-        sys.exit(str(refusal))
+    except CommandError as error:
+        sys.exit(str(error))
     except ModuleNotFoundError as error:
         sys.exit(f"{error.name} is not installed; `gradsmith doctor` says how to get it.")
     except OSError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from gradsmith.cpp import cache, errors, header, toolchain
 from gradsmith.cpp.cache import Binary
 from gradsmith.cpp.errors import NoCompiler
-from gradsmith.cpp.header import Header, Progress, Unfit
+from gradsmith.cpp.header import Header, Progress, UnusableCompilerError
 from gradsmith.cpp.toolchain import Compiler
 from gradsmith.storage.environment import put_scripts_on_path
 
@@ -22,7 +22,7 @@ _STALE_HEADER = re.compile(r"precompiled header|PCH|AST file|prelude\.(pch|o|h\.
 _EXPORTS = "{ global: gradsmith_*; local: *; };"
 
 #: Why each compiler that has failed in this process did so.
-_unfit: dict[str, str] = {}
+_unusable: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def build(source: Source, progress: Progress, *, may_prepare: bool = True) -> tu
         if binary := cache.fetch(key):
             return binary, False
         ours = n < len(compilers)
-        if ours and route.path in _unfit:
+        if ours and route.path in _unusable:
             continue
         try:
             with tempfile.TemporaryDirectory(
@@ -67,13 +67,13 @@ def build(source: Source, progress: Progress, *, may_prepare: bool = True) -> tu
                     binary = _with_header(route, source, Path(work), progress, may_prepare)
                 else:
                     binary = _with_torchs_builder(source, key, Path(work), progress)
-        except Unfit as reason:
-            _unfit[route.path] = str(reason)
+        except UnusableCompilerError as reason:
+            _unusable[route.path] = str(reason)
             progress(str(reason))
             continue
         cache.store(key, binary)
         return binary, True
-    reasons = [_unfit[route.path] for route in routes if route.path in _unfit]
+    reasons = [_unusable[route.path] for route in routes if route.path in _unusable]
     raise NoCompiler(*[" ".join(dict.fromkeys(reasons))] if reasons else [])
 
 
@@ -83,8 +83,8 @@ def prepare(progress: Progress, *, optimise: bool = False) -> None:
         try:
             Header(compiler, optimise=optimise).prepare(progress)
             break
-        except Unfit as reason:
-            _unfit[compiler.path] = str(reason)
+        except UnusableCompilerError as reason:
+            _unusable[compiler.path] = str(reason)
             progress(str(reason))
     try:
         build(Source("#include <torch/library.h>", optimise), progress)
@@ -152,7 +152,7 @@ def _with_torchs_builder(source: Source, key: str, work: Path, progress: Progres
 
     put_scripts_on_path()
     if not cpp_extension.is_ninja_available():
-        raise Unfit("PyTorch's builder needs ninja (`pip install ninja`).")
+        raise UnusableCompilerError("PyTorch's builder needs ninja (`pip install ninja`).")
     progress("Compiling with PyTorch's own builder, which takes about half a minute.")
     windows = cpp_extension.IS_WINDOWS
     flags = ["/O2" if windows else "-O2"] * source.optimise + ["-fvisibility=hidden"] * (
@@ -171,6 +171,8 @@ def _with_torchs_builder(source: Source, key: str, work: Path, progress: Progres
         )
     except (RuntimeError, OSError) as error:
         if not re.search(rf"\b{errors.CELL}[:(]\d+|undefined", str(error)):
-            raise Unfit(f"PyTorch's builder failed ({errors.first_error(str(error))}).") from None
+            raise UnusableCompilerError(
+                f"PyTorch's builder failed ({errors.first_error(str(error))})."
+            ) from None
         raise errors.compile_error(str(error), source.text, source.first_line) from None
     return Binary(Path(path).read_bytes(), [])

@@ -18,7 +18,7 @@ INCLUDE = Path(__file__).parent / "include"
 Progress = Callable[[str], None]
 
 
-class Unfit(Exception):  # noqa: N818
+class UnusableCompilerError(Exception):
     """This compiler cannot build torch's headers."""
 
 
@@ -105,6 +105,8 @@ class Header:
             done = toolchain.run(compiler.path, *arguments)
             if done.returncode:
                 shutil.rmtree(self.folder, ignore_errors=True)
-                raise Unfit(f"{program} cannot build torch's headers ({first_error(done.stdout)}).")
+                raise UnusableCompilerError(
+                    f"{program} cannot build torch's headers ({first_error(done.stdout)})."
+                )
         sizes = {path.name: path.stat().st_size for path in self.folder.iterdir()}
         write_atomically(self._contents, json.dumps(sizes).encode())

@@ -88,7 +88,7 @@ def _landlock_version() -> int:
     return _call(libc().syscall, _CREATE_RULESET, None, 0, 1)
 
 
-def obstacle() -> str:
+def why_unavailable() -> str:
     """Why code cannot be confined on this machine, or "" if it can."""
     if sys.platform != "linux":
         return "confinement needs Linux"

@@ -16,7 +16,7 @@ _MOST_STRETCH = 5
 _MAX_FILES = 20_000
 
 
-class Watch:
+class Monitor:
     def __init__(self, process: Process, limits: Limits, folders: list[Path]) -> None:
         self._process, self._limits, self._folders = process, limits, folders
         self._queued: dict[int, float] = {}

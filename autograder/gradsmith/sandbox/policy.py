@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gradsmith.cpp import cache, toolchain
+from gradsmith.errors import CommandError
 from gradsmith.storage import lessons
-from gradsmith.storage.errors import Refusal
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 #: The parts of an installation that programs need. `share/` as a whole may hold the lessons.
@@ -90,7 +90,7 @@ def _added_by_pth_files(folder: Path) -> Iterator[str]:
 
 def _secrets_of_this_machine() -> Iterator[Path]:
     yield from (Path.home(), Path(tempfile.gettempdir()), cache.root())
-    with suppress(Refusal):
+    with suppress(CommandError):
         yield (stock := lessons.packaged())
         if _PACKAGE.is_relative_to(stock):
             yield _PACKAGE.parent  # A checkout's tests hold answers too.

@@ -14,14 +14,14 @@ from typing import IO, Any
 
 import psutil
 
+from gradsmith.errors import CommandError
 from gradsmith.sandbox import policy
-from gradsmith.storage.errors import Refusal
 
 _COMMAND = (sys.executable, "-P", "-m", "gradsmith.sandbox.supervisor")
 SECONDS_TO_START = 600
 
 
-class Lost(Exception):  # noqa: N818
+class SupervisorLostError(Exception):
     """A process of ours went missing, so whatever its job was doing counts for nothing."""
 
 
@@ -52,10 +52,10 @@ class Fresh:
                 **streams,
             )
 
-    def failure(self) -> Refusal:
+    def failure(self) -> CommandError:
         lines = self._log.read_text(errors="replace").strip().splitlines()
         reason = lines[-1] if lines else "the process that runs them has stopped"
-        return Refusal(f"Notebooks cannot be run here ({reason}). Try `gradsmith doctor`.")
+        return CommandError(f"Notebooks cannot be run here ({reason}). Try `gradsmith doctor`.")
 
     def start(self) -> Process:
         child = self._launch(stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -93,15 +93,15 @@ class Forked(Fresh):
             self._worker = self._launch(str(home), stdin=theirs, stdout=subprocess.DEVNULL)
         self._lock = threading.Lock()
         self._idle: list[tuple[socket.socket, psutil.Process]] = []
-        self._wardens: list[socket.socket] = []
+        self._supervisors: list[socket.socket] = []
         self._modules: Sequence[str] = ()
 
-    def _warden(self) -> tuple[socket.socket, psutil.Process]:
+    def _supervisor(self) -> tuple[socket.socket, psutil.Process]:
         with self._lock:
             if self._idle:
                 return self._idle.pop()
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            self._wardens.append(ours)
+            self._supervisors.append(ours)
             ours.settimeout(SECONDS_TO_START)
             try:
                 with theirs:
@@ -112,21 +112,21 @@ class Forked(Fresh):
                 raise self.failure() from None
 
     def start(self) -> Process:
-        warden, root = self._warden()
+        supervisor, root = self._supervisor()
         (reading, requests), (replies, writing) = os.pipe(), os.pipe()
         with suppress(OSError):  # `end` finds out.
-            socket.send_fds(warden, [b"start"], [reading, writing])
+            socket.send_fds(supervisor, [b"start"], [reading, writing])
         os.close(reading)
         os.close(writing)
 
         def end() -> int:
             try:
-                warden.send(b"end")
-                status = int(warden.recv(32))
+                supervisor.send(b"end")
+                status = int(supervisor.recv(32))
             except (OSError, ValueError):
-                raise Lost("The process that watched over it was killed.") from None
+                raise SupervisorLostError("The process that watched over it was killed.") from None
             with self._lock:
-                self._idle.append((warden, root))
+                self._idle.append((supervisor, root))
             return status
 
         return Process(open(requests, "wb"), open(replies, "rb"), lambda: _descendants(root), end)
@@ -142,11 +142,11 @@ class Forked(Fresh):
         return self._worker.poll() is None
 
     def close(self) -> None:
-        for connection in (*self._wardens, self._requests):
+        for connection in (*self._supervisors, self._requests):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
             connection.close()
-        if not self._wardens:
+        if not self._supervisors:
             self._worker.kill()  # It may still be loading torch, for nothing.
         self._worker.wait()
 

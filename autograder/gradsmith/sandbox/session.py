@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from gradsmith.cpp import cache
+from gradsmith.errors import CommandError
 from gradsmith.sandbox import confinement, policy, processes
 from gradsmith.sandbox.limits import MB, Limits
-from gradsmith.sandbox.monitor import INTERVAL, Watch
-from gradsmith.storage.errors import Refusal
+from gradsmith.sandbox.monitor import INTERVAL, Monitor
 from gradsmith.storage.files import remove_tree
 
 Reply = dict[str, Any]
@@ -69,46 +69,46 @@ class Runner:
         remove_tree(self.home)
 
 
-class Room:
+class Sandbox:
     """The conditions under which a lesson's submissions are run."""
 
     def __init__(self, runner: Runner, limits: Limits, secret: Sequence[str] = ()) -> None:
         self.runner, self.limits = runner, limits
-        confined = limits.confine and not confinement.obstacle()
+        confined = limits.confine and not confinement.why_unavailable()
         self.readable = policy.readable(secret, limits.readable) if confined else None
-        #: A C++ cache whose cells each sitting starts with a copy of.
+        #: A C++ cache whose cells each session starts with a copy of.
         self.compiled: Path | None = None
 
     @contextmanager
-    def sitting(
+    def session(
         self, files: Mapping[str, bytes], theirs: Sequence[str], cpp_cache: Path | None = None
-    ) -> Iterator["Sitting"]:
+    ) -> Iterator["Session"]:
         """One submission's turn. Only trusted code may be given a `cpp_cache` to write to."""
         folder = Path(tempfile.mkdtemp(dir=self.runner.home))
         try:
             if cpp_cache is None:
                 cpp_cache = folder / "cache"
                 cache.branch(cpp_cache, cells_from=self.compiled)
-            yield Sitting(self, folder, files, theirs, cpp_cache)
+            yield Session(self, folder, files, theirs, cpp_cache)
         finally:
             remove_tree(folder)
         # What failed for want of space was not the student's mistake.
         if shutil.disk_usage(self.runner.home).free < _LEAST_FREE_DISK:
-            raise Refusal(f"The disk of {self.runner.home.parent} is full. Free some space.")
+            raise CommandError(f"The disk of {self.runner.home.parent} is full. Free some space.")
 
 
-class Sitting:
+class Session:
     def __init__(
         self,
-        room: Room,
+        sandbox: Sandbox,
         folder: Path,
         files: Mapping[str, bytes],
         theirs: Sequence[str],
         cpp_cache: Path,
     ) -> None:
-        self._room, self._folder, self._files = room, folder, files
+        self._sandbox, self._folder, self._files = sandbox, folder, files
         self._theirs, self._cpp_cache = list(theirs), cpp_cache
-        self._seconds_left = room.limits.total_timeout
+        self._seconds_left = sandbox.limits.total_timeout
         #: Set this to a list, to have it filled with the modules that the cells import.
         self.modules: list[str] | None = None
 
@@ -138,16 +138,21 @@ class Sitting:
         return [results.get(n, Result(False, ran=False)) for n in range(len(cells))]
 
     def _is_left_out(self, cell: Cell) -> bool:
-        hurried = self._seconds_left < self._room.limits.total_timeout / 2
+        hurried = self._seconds_left < self._sandbox.limits.total_timeout / 2
         return hurried and cell.role == "student" and not cell.name
 
     def _job(self, cells: list[Cell]) -> list[Result]:
         scratch = Path(tempfile.mkdtemp(dir=self._folder))
         request = self._request(cells, scratch)
-        process = self._room.runner.processes.start()
+        process = self._sandbox.runner.processes.start()
         replies: queue.Queue[Reply | None] = queue.Queue()
         # Pipes cannot be read with a time limit on Windows. A queue can.
-        reading = (process.replies, request["token"], 8 * self._room.limits.output_bytes, replies)
+        reading = (
+            process.replies,
+            request["token"],
+            8 * self._sandbox.limits.output_bytes,
+            replies,
+        )
         threading.Thread(target=_relay, args=reading, daemon=True).start()
         try:
             with suppress(OSError), process.requests:
@@ -160,9 +165,9 @@ class Sitting:
             status = process.end()
             remove_tree(scratch)
         if ready is None:
-            raise self._room.runner.processes.failure()
+            raise self._sandbox.runner.processes.failure()
         if ready:
-            raise Refusal(
+            raise CommandError(
                 f"Students' code could not be confined ({ready['fault']}). To grade it "
                 "unconfined, set c.Gradsmith.confine = False in nbgrader_config.py."
             )
@@ -182,9 +187,9 @@ class Sitting:
             "theirs": self._theirs,
             "folder": str(work),
             "environment": policy.places(home) | {cache.CHOICE: str(self._cpp_cache)},
-            "readable": self._room.readable,
+            "readable": self._sandbox.readable,
             "writable": [str(work), str(home), str(self._cpp_cache)],
-            "limits": asdict(self._room.limits),
+            "limits": asdict(self._sandbox.limits),
             "list_modules": self.modules is not None,
         }
 
@@ -197,15 +202,15 @@ class Sitting:
     ) -> list[Result | None]:
         """Results up to the first accident. None stands for a process that died by itself."""
         private = [self._cpp_cache] if self._cpp_cache.is_relative_to(self._folder) else []
-        watch = Watch(process, self._room.limits, [scratch, *private])
+        monitor = Monitor(process, self._sandbox.limits, [scratch, *private])
         results: list[Result | None] = []
         seconds = self._seconds_left
         for cell in cells:
             if results and (self._seconds_left <= 0 or self._is_left_out(cell)):
                 break
-            results.append(result := _await(replies, watch))
-            watch.next_cell()
-            self._seconds_left = seconds - watch.seconds
+            results.append(result := _await(replies, monitor))
+            monitor.next_cell()
+            self._seconds_left = seconds - monitor.seconds
             if result is None or result.accident:
                 break
         else:
@@ -214,12 +219,12 @@ class Sitting:
         return results
 
 
-def _await(replies: "queue.Queue[Reply | None]", watch: Watch) -> Result | None:
+def _await(replies: "queue.Queue[Reply | None]", monitor: Monitor) -> Result | None:
     while True:
         try:
             reply = replies.get(timeout=INTERVAL)
         except queue.Empty:
-            if excess := watch.excess():
+            if excess := monitor.excess():
                 return Result(False, accident=excess)
             continue
         if reply is None:

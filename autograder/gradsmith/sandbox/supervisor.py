@@ -1,7 +1,7 @@
-"""The process that jobs come from: `python -m ...worker [HOME]`.
+"""The process that jobs come from: `python -m gradsmith.sandbox.supervisor [HOME]`.
 
 Without HOME it runs one job from stdin to stdout. With it, stdin is a socket, and the process
-stays warm. For each message it forks a *warden*, which forks one job at a time and, as the reaper
+stays warm. For each message it forks a supervisor, which forks one job at a time and, as the reaper
 of its orphans, ends whatever that job started. Jobs are read only after that fork, so none finds
 another's code in its memory. When the grader goes, even by `kill -9`, these all end too.
 """
@@ -40,7 +40,7 @@ def _serve(job: Job, requests: socket.socket, home: Path) -> None:
         if not os.fork():
             requests.close()
             try:
-                _ward(job, socket.socket(fileno=descriptors[0]))
+                _supervise(job, socket.socket(fileno=descriptors[0]))
             finally:
                 os._exit(0)
         os.close(descriptors[0])
@@ -50,7 +50,7 @@ def _serve(job: Job, requests: socket.socket, home: Path) -> None:
     remove_tree(home)
 
 
-def _ward(job: Job, grader: socket.socket) -> None:
+def _supervise(job: Job, grader: socket.socket) -> None:
     """A message with two pipes starts a job, and one without ends it. Each end is reported."""
     confinement.prctl(_REAP_ORPHANS, 1)
     grader.send(b"%d" % os.getpid())

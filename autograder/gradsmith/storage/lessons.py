@@ -3,7 +3,7 @@
 from importlib import metadata
 from pathlib import Path
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 
 
 def packaged() -> Path:
@@ -14,7 +14,7 @@ def packaged() -> Path:
     for file in metadata.files("gradsmith") or ():
         if file.parts[-5:-2] == ("share", "gradsmith", "source") and file.locate().exists():  # type: ignore[attr-defined]
             return Path(str(file.locate())).resolve().parents[2]
-    raise Refusal("The lessons are missing from this installation. Install gradsmith again.")
+    raise CommandError("The lessons are missing from this installation. Install gradsmith again.")
 
 
 def lessons_in(folder: Path) -> list[str]:
@@ -38,6 +38,6 @@ def resolve(name: str, known: list[str], where: str) -> str:
     matches = [lesson for lesson in known if lesson.split("_")[0].lstrip("0") == wanted.lstrip("0")]
     if wanted and len(matches) == 1:
         return matches[0]
-    raise Refusal(
+    raise CommandError(
         f"There is no lesson called {name!r} in {where}, which has {', '.join(known) or 'none'}."
     )

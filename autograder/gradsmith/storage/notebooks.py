@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.storage.files import write_atomically
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def _bytes_of(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise Refusal(f"{path} cannot be read: {error.strerror}.") from None
+        raise CommandError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def decode(raw: bytes) -> str:
@@ -57,23 +57,23 @@ def parse(raw: bytes, path: Path) -> NotebookNode:
     try:
         notebook: NotebookNode = nbformat.from_dict(_parse_plain(raw, path))
     except RecursionError:
-        raise Refusal(f"{path} is damaged: it is nested too deeply.") from None
+        raise CommandError(f"{path} is damaged: it is nested too deeply.") from None
     return notebook
 
 
 def _parse_plain(raw: bytes, path: Path) -> Plain:
     if not raw.strip():
-        raise Refusal(f"{path} is empty.")
+        raise CommandError(f"{path} is empty.")
     try:
         data = json.loads(decode(raw), strict=False)
     except (ValueError, RecursionError) as error:
-        raise Refusal(f"{path} is not a notebook, or was cut short ({error}).") from None
+        raise CommandError(f"{path} is not a notebook, or was cut short ({error}).") from None
     if not isinstance(data, dict) or not isinstance(data.get("cells"), list):
-        raise Refusal(f"{path} is not a notebook in format 4: it has no list of cells.")
+        raise CommandError(f"{path} is not a notebook in format 4: it has no list of cells.")
     for number, cell in enumerate(data["cells"], 1):
         source = cell.get("source", "") if isinstance(cell, dict) else None
         if not isinstance(source, str | list) or not all(isinstance(s, str) for s in source):
-            raise Refusal(f"{path} is damaged: cell {number} has no readable text.")
+            raise CommandError(f"{path} is damaged: cell {number} has no readable text.")
         # Half a surrogate pair is valid JSON, and cannot be encoded again.
         cell["source"] = "".join(source).replace("\r\n", "\n").encode(errors="replace").decode()
         cell.setdefault("cell_type", "code")
@@ -115,7 +115,7 @@ def is_edited(path: Path) -> bool:
         return False
     try:
         notebook = read(path)
-    except Refusal:
+    except CommandError:
         return True
     return _mapping(notebook.metadata.get("gradsmith")).get("digest") != _digest(notebook)
 
@@ -132,7 +132,7 @@ def is_current(path: Path, wanted: NotebookNode) -> bool:
 
     try:
         return essence(read(path)) == essence(wanted)
-    except Refusal:
+    except CommandError:
         return False
 
 

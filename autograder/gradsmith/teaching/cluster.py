@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from gradsmith.errors import CommandError
 from gradsmith.sandbox import confinement
 from gradsmith.sandbox.session import Runner
-from gradsmith.storage.errors import Refusal
 from gradsmith.teaching.grading.execute import Lesson, Marker, Marking, Script, versions
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _markers: dict[str, Marker] = {}
 
 
 def _about() -> tuple[dict[str, str], str]:
-    return versions(), confinement.obstacle()
+    return versions(), confinement.why_unavailable()
 
 
 def _mark(run: str, lesson: Lesson, script: Script, about: tuple[dict[str, str], str]) -> Marking:
@@ -43,16 +43,18 @@ def _mark(run: str, lesson: Lesson, script: Script, about: tuple[dict[str, str],
 
 def _must_match(wanted: tuple[dict[str, str], str], found: tuple[dict[str, str], str]) -> None:
     if found[0] != wanted[0]:
-        raise Refusal(f"A worker has {found[0]}, and this machine {wanted[0]}. Install the same.")
+        raise CommandError(
+            f"A worker has {found[0]}, and this machine {wanted[0]}. Install the same."
+        )
     if found[1] and not wanted[1]:
-        raise Refusal(f"A worker that joined later cannot confine code: {found[1]}.")
+        raise CommandError(f"A worker that joined later cannot confine code: {found[1]}.")
 
 
 def at(address: str, say: "Say") -> "Hire":
     try:
         from distributed import Client
     except ModuleNotFoundError:
-        raise Refusal("--scheduler needs Dask: pip install 'gradsmith[cluster]'.") from None
+        raise CommandError("--scheduler needs Dask: pip install 'gradsmith[cluster]'.") from None
     from gradsmith.teaching.executors import Workers, unconfined
 
     @contextmanager
@@ -60,7 +62,7 @@ def at(address: str, say: "Say") -> "Hire":
         try:
             client = Client(address, timeout=15, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise Refusal(f"No Dask scheduler answers at {address} ({error}).") from None
+            raise CommandError(f"No Dask scheduler answers at {address} ({error}).") from None
         with client:
             capacity = _Capacity(client, address, say)
             while not capacity.threads():
@@ -68,7 +70,7 @@ def at(address: str, say: "Say") -> "Hire":
             try:
                 found, ours = client.run(_about), _about()[0]
             except ImportError as error:
-                raise Refusal(f"Install gradsmith on every worker ({error}).") from None
+                raise CommandError(f"Install gradsmith on every worker ({error}).") from None
             about = ours, next((obstacle for _, obstacle in found.values() if obstacle), "")
             for theirs in found.values():
                 _must_match(about, theirs)
@@ -94,13 +96,15 @@ class _Capacity:
         try:
             threads = sum(self._client.nthreads().values())
         except Exception:
-            raise Refusal(
+            raise CommandError(
                 "The scheduler has gone. Run the command again to grade the rest."
             ) from None
         if threads:
             self._seen = now
         elif now - self._seen > SECONDS_WITHOUT_WORKERS:
-            raise Refusal(f"{self._address} has no workers. Start some, and run the command again.")
+            raise CommandError(
+                f"{self._address} has no workers. Start some, and run the command again."
+            )
         elif self._threads:
             self._say(f"Waiting for a worker to join {self._address}.")
         self._threads, self._asked = threads, now

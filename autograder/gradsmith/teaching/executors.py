@@ -10,10 +10,10 @@ from pathlib import Path
 import psutil
 from sqlalchemy.exc import DatabaseError
 
+from gradsmith.errors import CommandError
 from gradsmith.sandbox import confinement
 from gradsmith.sandbox.limits import MB, Limits
 from gradsmith.sandbox.session import Runner
-from gradsmith.storage.errors import Refusal
 from gradsmith.teaching import pipeline
 from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.course.master import Master
@@ -28,7 +28,7 @@ Say = Callable[[str], None]
 @dataclass(frozen=True)
 class Workers:
     submit: Callable[[Script], "Future[Marking]"]
-    #: How many submissions they can run at once. Raises `Refusal` if they are gone.
+    #: How many submissions they can run at once. Raises `CommandError` if they are gone.
     capacity: Callable[[], int]
 
 
@@ -53,7 +53,7 @@ def default_jobs() -> int:
 def locally(runner: Runner, jobs: int, say: Say) -> Hire:
     @contextmanager
     def hire(lesson: Lesson) -> Iterator[Workers]:
-        if warning := unconfined(lesson.limits, confinement.obstacle()):
+        if warning := unconfined(lesson.limits, confinement.why_unavailable()):
             say(warning)
         marker, threads = Marker(runner, lesson), ThreadPoolExecutor(jobs)
         try:
@@ -105,7 +105,7 @@ def _file_some(here: Desk, running: dict["Future[Marking]", Ready]) -> Iterator[
     for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
         ready = running.pop(future)
         if future.cancelled() or isinstance(future.exception(), CancelledError):
-            raise Refusal("The scheduler has gone. Run the command again to grade the rest.")
+            raise CommandError("The scheduler has gone. Run the command again to grade the rest.")
         with _kept_to(ready.student, here) as outcomes:
             outcomes.append(here.file(ready, future.result()))
         yield from outcomes
@@ -117,7 +117,7 @@ def _kept_to(student: str, here: Desk) -> Iterator[list[Outcome]]:
     outcomes: list[Outcome] = []
     try:
         yield outcomes
-    except (Refusal, OSError, DatabaseError):
+    except (CommandError, OSError, DatabaseError):
         raise
     except Exception as error:
         reason = f"Grading failed, through no known fault of the student's: {error!r:.200}"

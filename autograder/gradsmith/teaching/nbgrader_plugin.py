@@ -7,9 +7,9 @@ from typing import Any
 from nbformat import NotebookNode
 from nbgrader.preprocessors import NbGraderPreprocessor
 
+from gradsmith.errors import CommandError
 from gradsmith.sandbox import confinement
 from gradsmith.sandbox.session import Runner
-from gradsmith.storage.errors import Refusal
 from gradsmith.teaching import executors, pipeline
 from gradsmith.teaching.course import master as masters
 from gradsmith.teaching.course import options
@@ -34,17 +34,17 @@ class Grade(NbGraderPreprocessor):  # type: ignore[misc]
         with executors.open_desk(course, master, lesson, self.log.warning) as here:
             ready = here.take_in(student, Path(resources["metadata"]["path"]), force=True)
             if isinstance(ready, pipeline.Outcome):
-                raise Refusal(" ".join(ready.notes))
+                raise CommandError(" ".join(ready.notes))
             outcome = here.file(ready, self._marker(converter, lesson).mark(ready.script))
             if not here.notebook_of(student).exists():
-                raise Refusal(" ".join(outcome.notes))
+                raise CommandError(" ".join(outcome.notes))
         for note in outcome.notes:
             self.log.warning("%s", note)
         return ready.notebook, resources
 
     def _marker(self, converter: Any, lesson: Lesson) -> Marker:
         if converter not in _markers:
-            if warning := executors.unconfined(lesson.limits, confinement.obstacle()):
+            if warning := executors.unconfined(lesson.limits, confinement.why_unavailable()):
                 self.log.warning("%s", warning)
             _markers[converter] = Runner(), {}
             weakref.finalize(converter, _markers[converter][0].close)

@@ -11,9 +11,9 @@ from nbgrader.preprocessors import AssignLatePenalties
 from nbgrader.utils import compute_checksum
 
 from gradsmith.checking.findings import one_line
+from gradsmith.errors import CommandError
 from gradsmith.sandbox.limits import Limits
 from gradsmith.storage import notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in, write_atomically
 from gradsmith.storage.notebooks import grade_id, grading_of
 from gradsmith.teaching.course import times
@@ -115,8 +115,8 @@ class Desk:
             script = plan.write(master, notebook, submission.files, submission.work)
             for path, work in list(submission.rivals.items())[:_MAX_RIVALS]:
                 script.rivals[str(path)] = plan.write(master, rebuild(master, work), {}, work)
-        except Refusal as refusal:
-            return self.flag(student, str(refusal), digest)
+        except CommandError as error:
+            return self.flag(student, str(error), digest)
         except OSError as error:
             return self.flag(student, f"{error.filename} cannot be read: {error.strerror}.")
         return Ready(student, digest, submission, notebook, script)

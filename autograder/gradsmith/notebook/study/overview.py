@@ -7,11 +7,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gradsmith.checking.render_html import BLUE, GREEN, GREY, ORANGE, card
+from gradsmith.errors import CommandError
 from gradsmith.notebook.study import results
 from gradsmith.notebook.study.results import BLANK, FAILED, PASSED
 from gradsmith.notebook.study.tracking import exercises
 from gradsmith.storage import lessons, notebooks
-from gradsmith.storage.errors import Refusal
 
 BEGUN = "partly passed"
 SOLUTIONS = "solutions"
@@ -38,7 +38,7 @@ def standings(workspace: Path) -> list[Standing]:
             title = notebooks.title_of(
                 notebooks.read_plain(lessons.notebook_in(workspace, lesson)), lesson
             )
-        except Refusal:
+        except CommandError:
             title = f"{lesson} (unreadable)"
         seen = known.get(lesson, {})
         states = [

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.storage.files import write_atomically
 
 FORMAT = 1
@@ -31,7 +31,9 @@ def _parse(path: Path) -> Results | None:
     try:
         data = json.loads(path.read_bytes())
         if data["format"] > FORMAT:
-            raise Refusal(f"{path} was written by a newer gradsmith. Upgrade this one to use it.")
+            raise CommandError(
+                f"{path} was written by a newer gradsmith. Upgrade this one to use it."
+            )
         return {name: dict(tests) for name, tests in data["lessons"].items()}
     except FileNotFoundError:
         return {}

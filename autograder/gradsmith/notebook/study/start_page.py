@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
+from gradsmith.errors import CommandError
 from gradsmith.notebook import host
 from gradsmith.notebook.study import overview, workspace
 from gradsmith.storage import notebooks
-from gradsmith.storage.errors import Refusal
 
 NAME = "start.ipynb"
 
@@ -41,8 +41,8 @@ def progress() -> None:
     try:
         root = workspace.find(None)
         course = overview.standings(root)
-    except Refusal as refusal:
-        print(refusal)
+    except CommandError as error:
+        print(error)
         return
     host.show(overview.as_html(course, os.path.relpath(root)), overview.as_text(course))
 

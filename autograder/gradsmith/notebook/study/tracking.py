@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from gradsmith.checking.report import GradientError
-from gradsmith.errors import CannotJudge
+from gradsmith.errors import CannotJudge, CommandError
 from gradsmith.notebook.study import results
 from gradsmith.storage import lessons, notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.notebooks import grade_id
 
 
@@ -19,7 +18,7 @@ def exercises(workspace: Path, lesson: str) -> list[tuple[str, dict[str, str]]]:
     for folder in (workspace, lessons.packaged() / "notebooks"):
         try:
             notebook = notebooks.read_plain(lessons.notebook_in(folder, lesson))
-        except Refusal:
+        except CommandError:
             continue
         if found := notebooks.exercises_in(notebook):
             return [
@@ -48,7 +47,7 @@ class Tracker:
         try:
             with results.editing(self._workspace) as known:
                 known.setdefault(self._lesson, {})[test] = result
-        except (OSError, Refusal) as error:
+        except (OSError, CommandError) as error:
             print(f"This result could not be added to your progress: {error}")
 
 

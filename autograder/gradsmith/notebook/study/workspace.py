@@ -5,10 +5,10 @@ import time
 from itertools import count
 from pathlib import Path
 
+from gradsmith.errors import CommandError
 from gradsmith.notebook.study import results
 from gradsmith.notebook.study.overview import SOLUTIONS
 from gradsmith.storage import lessons, notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import copy_missing, files_in, write_atomically
 
 DEFAULT_FOLDER = "my-lessons"
@@ -22,7 +22,7 @@ def find(folder: Path | None) -> Path:
     ):
         if (candidate / results.HIDDEN_FOLDER).is_dir():
             return candidate.resolve()
-    raise Refusal(
+    raise CommandError(
         f"No lessons are in {folder or here}: name your folder, or make one with `gradsmith start`."
     )
 
@@ -30,9 +30,9 @@ def find(folder: Path | None) -> Path:
 def prepare(root: Path) -> list[str]:
     """Add whichever lessons `root` lacks, and return their names. Work is never overwritten."""
     if root.exists() and not root.is_dir():
-        raise Refusal(f"{root} is a file. Name a folder for your copy of the lessons.")
+        raise CommandError(f"{root} is a file. Name a folder for your copy of the lessons.")
     if (root / "nbgrader_config.py").exists() and (root / "source").is_dir():
-        raise Refusal(f"{root} is a course folder. Name another for your copy of the lessons.")
+        raise CommandError(f"{root} is a course folder. Name another for your copy of the lessons.")
     stock, before = lessons.packaged(), lessons.lessons_in(root)
     (root / results.HIDDEN_FOLDER).mkdir(parents=True, exist_ok=True)
     copy_missing(stock / "notebooks", root)

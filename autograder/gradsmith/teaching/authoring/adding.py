@@ -7,8 +7,8 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import lessons, notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import copy_missing
 from gradsmith.teaching.course import definitions, master
 from gradsmith.teaching.course.folder import Course
@@ -37,14 +37,14 @@ def copy_stock(course: Course, name: str) -> None:
 def add_lesson(course: Course, name: str) -> tuple[Path, bool]:
     """The new master, and whether it is a stock lesson."""
     is_stock = False
-    with suppress(Refusal):
+    with suppress(CommandError):
         name, is_stock = stock_lesson(name), True
     if not re.fullmatch(r"\w[\w-]{0,80}", name) or name.isdecimal():
-        raise Refusal(
+        raise CommandError(
             f"{name!r} is no stock lesson, and no name for a new one. One is 14_my_topic."
         )
     if (path := lessons.notebook_in(course.source, name)).exists():
-        raise Refusal(f"{course.relative(path)} exists. To add to it, give --exercise NAME.")
+        raise CommandError(f"{course.relative(path)} exists. To add to it, give --exercise NAME.")
     if is_stock:
         copy_stock(course, name)
     else:
@@ -59,7 +59,9 @@ def add_exercise(course: Course, lesson: str, name: str) -> Path:
     """It goes below the last test, and brings the rules that its own test needs."""
     path, class_name = lessons.notebook_in(course.source, lesson), name.title().replace("_", "")
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,40}", name) or keyword.iskeyword(class_name):
-        raise Refusal(f"{name!r} cannot name an exercise. Use lower-case words, as in leaky_gate.")
+        raise CommandError(
+            f"{name!r} cannot name an exercise. Use lower-case words, as in leaky_gate."
+        )
     registry.must_be_open(course, lesson)
     notebook = notebooks.read(path)
     new = [
@@ -68,7 +70,7 @@ def add_exercise(course: Course, lesson: str, name: str) -> Path:
     ids = {key for cell in notebook.cells for key in (cell.get("id"), notebooks.grade_id(cell))}
     names = definitions.defined(*(cell.source for cell in notebook.cells))
     if class_name in names or any(cell.id in ids for cell in new):
-        raise Refusal(f"{lesson} already has a {name}. Choose another name.")
+        raise CommandError(f"{lesson} already has a {name}. Choose another name.")
     tests = [n for n, cell in enumerate(notebook.cells) if notebooks.is_test(cell)]
     place = tests[-1] + 1 if tests else len(notebook.cells)
     while place < len(notebook.cells) and notebook.cells[place].source.startswith("%%"):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import lessons, notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import write_atomically
 from gradsmith.teaching.authoring import solutions
 from gradsmith.teaching.course import master as masters
@@ -53,7 +53,7 @@ def _needs_writing(course: Course, path: Path, wanted: NotebookNode, *, force: b
     if notebooks.is_current(path, wanted):
         return force
     if notebooks.is_edited(path):
-        raise Refusal(
+        raise CommandError(
             f"{course.relative(path)} has been edited, and building would overwrite it. Move any "
             f"change that you want into {course.source.name}/, then delete or rename this file."
         )

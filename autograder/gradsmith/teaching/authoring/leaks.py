@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in
 from gradsmith.teaching.course.master import Master
 
@@ -45,7 +45,7 @@ def _secrets(master: Master) -> Iterator[tuple[str, str]]:
 def _text_of(path: Path) -> str:
     try:
         cells = notebooks.read(path).cells if path.suffix == ".ipynb" else None
-    except Refusal:
+    except CommandError:
         cells = None
     if cells is None:
         return path.read_text(encoding="utf-8", errors="replace")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import lessons
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import write_atomically
 from gradsmith.teaching.authoring import adding
 from gradsmith.teaching.course.folder import CONFIG_FILE, Course
@@ -33,7 +33,7 @@ def create(root: Path, names: Sequence[str] = ()) -> Course:
     stock = lessons.lessons_in(lessons.packaged() / "source")
     chosen = [adding.stock_lesson(name) for name in names] or stock
     if root.exists() and not root.is_dir():
-        raise Refusal(f"{root} is a file. Name a new or empty folder for the course.")
+        raise CommandError(f"{root} is a file. Name a new or empty folder for the course.")
     # Written first and removed last, so that an interrupted run can be told from a real folder.
     marker = root / ".gradsmith-unfinished"
     if (
@@ -41,7 +41,7 @@ def create(root: Path, names: Sequence[str] = ()) -> Course:
         and not marker.exists()
         and any(not p.name.startswith(".") for p in root.iterdir())
     ):
-        raise Refusal(f"{root} is not empty. Name a new or empty folder for the course.")
+        raise CommandError(f"{root} is not empty. Name a new or empty folder for the course.")
     write_atomically(marker, b"")
     for folder in ("submitted", "exchange"):
         (root / folder).mkdir(exist_ok=True)

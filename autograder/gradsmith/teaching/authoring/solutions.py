@@ -9,8 +9,8 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import write_atomically
 from gradsmith.teaching.course.folder import QUIET
 from gradsmith.teaching.course.master import Master
@@ -48,7 +48,9 @@ def execute(master: Master, notebook: NotebookNode) -> None:
             with open(Path(scratch, ".kernel.log"), "wb") as log:
                 client.execute(cleanup_kc=True, cwd=scratch, stderr=log)
         except (CellTimeoutError, DeadKernelError) as error:
-            raise Refusal(f"{master.name} did not finish: {str(error).splitlines()[0]}") from None
+            raise CommandError(
+                f"{master.name} did not finish: {str(error).splitlines()[0]}"
+            ) from None
     notebook.metadata = NotebookNode(metadata)
     for cell in notebook.cells:
         for output in cell.get("outputs", []):
@@ -76,7 +78,7 @@ def run(master: Master) -> NotebookNode:
     execute(master, notebook)
     for cell, reason in faults(notebook):
         start = cell.source.strip().splitlines()[0]
-        raise Refusal(
+        raise CommandError(
             f"The solution of {master.name} fails in the cell that starts `{start}`. {reason}"
         )
     return notebook

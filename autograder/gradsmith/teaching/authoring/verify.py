@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from nbformat import NotebookNode
 
 from gradsmith.cpp import cache
-from gradsmith.sandbox.session import Room, Runner
+from gradsmith.errors import CommandError
+from gradsmith.sandbox.session import Runner, Sandbox
 from gradsmith.storage import lessons, notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.authoring import build, solutions
 from gradsmith.teaching.authoring.leaks import leaks
@@ -23,15 +23,15 @@ from gradsmith.teaching.grading.score import Verdict, judge
 
 def verify(course: Course, master: Master, runner: Runner) -> list[str]:
     compiler.prepare_for([cell.source for cell in master.template.cells], master.name)
-    room = Room(runner, options.limits(course), course.secrets())
+    sandbox = Sandbox(runner, options.limits(course), course.secrets())
     return [
         *generated_files_are_current(course, master),
         *leaks(master, course.released),
         *is_well_formed(master),
-        *solution_gets_full_marks(master, room),
-        *release_gets_zero(master, room),
-        *exercises_stand_alone(master, room),
-        *other_answers_get_their_verdicts(master, room),
+        *solution_gets_full_marks(master, sandbox),
+        *release_gets_zero(master, sandbox),
+        *exercises_stand_alone(master, sandbox),
+        *other_answers_get_their_verdicts(master, sandbox),
         *runs_in_a_real_kernel(master),
     ]
 
@@ -69,7 +69,7 @@ def is_well_formed(master: Master) -> Iterator[str]:
 
 
 def _grade(
-    master: Master, room: Room, answers: dict[str, str], only: str | None = None
+    master: Master, sandbox: Sandbox, answers: dict[str, str], only: str | None = None
 ) -> list[Verdict]:
     """Grade `answers`. With `only`, the other exercises are taken out altogether."""
     notebook = master.with_tests(answers)
@@ -81,43 +81,47 @@ def _grade(
     script = plan.write(master, notebook)
     # The author's own code may use the author's own C++ cache.
     cache.folder("cells")
-    return judge(notebook, script, mark(room, script, master.theirs, cache.root()), room.limits)[0]
+    return judge(
+        notebook, script, mark(sandbox, script, master.theirs, cache.root()), sandbox.limits
+    )[0]
 
 
 def _failures(verdicts: list[Verdict]) -> list[str]:
     return [f"{v.test}: {' '.join(v.message.split())}" for v in verdicts if not v.passed]
 
 
-def solution_gets_full_marks(master: Master, room: Room) -> Iterator[str]:
-    for failure in _failures(_grade(master, room, master.answers)):
+def solution_gets_full_marks(master: Master, sandbox: Sandbox) -> Iterator[str]:
+    for failure in _failures(_grade(master, sandbox, master.answers)):
         yield f"The solution does not pass {failure}"
 
 
-def release_gets_zero(master: Master, room: Room) -> Iterator[str]:
-    for verdict in _grade(master, room, {}):
+def release_gets_zero(master: Master, sandbox: Sandbox) -> Iterator[str]:
+    for verdict in _grade(master, sandbox, {}):
         if verdict.passed:
             yield f"The released notebook passes {verdict.test} with no work done."
         elif verdict.score is None:
             yield f"For the released notebook, {verdict.test} gives no verdict: {verdict.message}"
 
 
-def exercises_stand_alone(master: Master, room: Room) -> Iterator[str]:
+def exercises_stand_alone(master: Master, sandbox: Sandbox) -> Iterator[str]:
     for answers, tests in notebooks.exercises_in(master.template):
         name, own = grade_id(answers[0]), set(map(grade_id, tests))
-        for failure in _failures(_grade(master, room, master.answers, only=name)):
+        for failure in _failures(_grade(master, sandbox, master.answers, only=name)):
             yield f"With only the setup and {name}, the solution does not pass {failure}"
         blank = set(map(grade_id, answers))
         rest = {key: code for key, code in master.answers.items() if key not in blank}
-        others = [verdict for verdict in _grade(master, room, rest) if verdict.test not in own]
+        others = [verdict for verdict in _grade(master, sandbox, rest) if verdict.test not in own]
         for failure in _failures(others):
             yield f"Leaving {name} blank costs {failure}"
 
 
-def other_answers_get_their_verdicts(master: Master, room: Room) -> Iterator[str]:
+def other_answers_get_their_verdicts(master: Master, sandbox: Sandbox) -> Iterator[str]:
     for other in master.author_cells:
         if other.role == "starter":
             continue
-        verdicts = _grade(master, room, master.answers | {other.answer: other.code}, other.answer)
+        verdicts = _grade(
+            master, sandbox, master.answers | {other.answer: other.code}, other.answer
+        )
         if other.role == "wrong_answer":
             yield from _misjudged(other, verdicts)
         else:
@@ -146,8 +150,8 @@ def runs_in_a_real_kernel(master: Master) -> Iterator[str]:
         solutions.run(master)
         blank = copy.deepcopy(master.released)
         solutions.execute(master, blank)
-    except Refusal as refusal:
-        yield str(refusal)
+    except CommandError as error:
+        yield str(error)
         return
     for cell, reason in solutions.faults(blank):
         raised = any(output.output_type == "error" for output in cell.outputs)

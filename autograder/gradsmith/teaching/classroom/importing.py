@@ -11,8 +11,8 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path, PurePosixPath
 
+from gradsmith.errors import CommandError
 from gradsmith.sandbox.limits import MB
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in, write_atomically
 from gradsmith.teaching.classroom import late, matching, stored
 from gradsmith.teaching.classroom.roster import Roster, Student
@@ -70,7 +70,7 @@ def import_work(course: Course, lesson: str, source: Path, say: Callable[[str], 
         done = Imported(unplaced=placed.unplaced, by_name=placed.by_name)
         if not placed.files:
             reasons = "".join(f"\n  {name}: {why}." for name, why in done.unplaced[:20])
-            raise Refusal(f"{source.name} has no work that could be placed.{reasons}")
+            raise CommandError(f"{source.name} has no work that could be placed.{reasons}")
         roster.save()
         importer = _Importer(course, lesson, done, most - sum(member.size for member in members))
         try:
@@ -164,10 +164,10 @@ class _Importer:
         for origin, member in files:
             try:
                 if origin.platform == "canvas" and not origin.order:
-                    raise Refusal("it is a text or link entry, and not a file")
+                    raise CommandError("it is a text or link entry, and not a file")
                 found = self._unpacked(origin.file, member.read())
-            except Refusal as refusal:
-                self._done.unplaced.append((str(member.path), str(refusal).rstrip(".")))
+            except CommandError as error:
+                self._done.unplaced.append((str(member.path), str(error).rstrip(".")))
                 continue
             for name, data in found.items():
                 name = "/".join(

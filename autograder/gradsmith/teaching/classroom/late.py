@@ -5,7 +5,7 @@ import re
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.teaching.classroom import stored
 from gradsmith.teaching.course import times
 from gradsmith.teaching.course.folder import Course
@@ -153,5 +153,5 @@ def save(course: Course, lesson: str, policy: Policy) -> None:
 def pair(option: str, text: str) -> tuple[str, str]:
     student, equals, value = text.rpartition("=")
     if not equals or not student.strip():
-        raise Refusal(f"{option} takes STUDENT=VALUE, and was given {text!r}.")
+        raise CommandError(f"{option} takes STUDENT=VALUE, and was given {text!r}.")
     return student.strip(), value.strip()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from nbgrader import api
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.teaching.classroom import stored
 from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.grading.read import can_be_stored
@@ -88,7 +88,7 @@ class Roster:
             could = (
                 f"could be {' or '.join(s.id for s in found)}" if found else "is not in the class"
             )
-            raise Refusal(f"{text!r} {could}. Give a student's id.")
+            raise CommandError(f"{text!r} {could}. Give a student's id.")
         return found[0]
 
     def matches(self, entry: Entry) -> list[Student]:
@@ -138,14 +138,16 @@ def enrol(roster: Roster, sheet: ClassList) -> Enrolment:
     for entry in sheet.entries:
         where, found = f"Row {entry.row + 1} of {sheet.table.name}", roster.matches(entry)
         if len(found) > 1:
-            raise Refusal(f"{where} has the ids of both {' and '.join(s.id for s in found)}.")
+            raise CommandError(f"{where} has the ids of both {' and '.join(s.id for s in found)}.")
         if not found and as_id(entry.id) != entry.id:
-            raise Refusal(f"{where} has the id {entry.id!r}, which cannot name a folder.")
+            raise CommandError(f"{where} has the id {entry.id!r}, which cannot name a folder.")
         student = found[0] if found else Student(entry.id)
         if (earlier := rows.get(student.id)) and _particulars(earlier) != _particulars(entry):
-            raise Refusal(f"{where} shares an id or address with row {earlier.row + 1}.")
+            raise CommandError(f"{where} shares an id or address with row {earlier.row + 1}.")
         if student.canvas and entry.canvas not in ("", student.canvas):
-            raise Refusal(f"{where} gives {student.id} another Canvas id than {student.canvas}.")
+            raise CommandError(
+                f"{where} gives {student.id} another Canvas id than {student.canvas}."
+            )
         rows[student.id] = entry
         new += [] if found else [student]
         _update(student, entry)

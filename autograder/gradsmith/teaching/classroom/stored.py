@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.storage.files import write_atomically
 from gradsmith.teaching.course.folder import Course
 
@@ -18,9 +18,11 @@ def load(course: Course, name: str) -> dict[str, Any]:
         data: dict[str, Any] = json.loads(path.read_bytes())
         version = data.pop("format")
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise Refusal(f"{course.relative(path)} is damaged. Restore it, or move it away.") from None
+        raise CommandError(
+            f"{course.relative(path)} is damaged. Restore it, or move it away."
+        ) from None
     if version != FORMAT:
-        raise Refusal(
+        raise CommandError(
             f"{course.relative(path)} was written by a newer gradsmith. Upgrade this one."
         )
     return data

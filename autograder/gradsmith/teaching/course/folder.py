@@ -16,13 +16,13 @@ from sqlalchemy.exc import DatabaseError
 from traitlets.config import Config
 from traitlets.config.loader import PyFileConfigLoader
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import lessons
 from gradsmith.storage.environment import put_scripts_on_path
-from gradsmith.storage.errors import Refusal
 
 CONFIG_FILE = "nbgrader_config.py"
 
-#: For nbgrader's classes. What goes wrong in them reaches the user as a `Refusal`.
+#: For nbgrader's classes. What goes wrong in them reaches the user as a `CommandError`.
 QUIET = logging.getLogger("gradsmith.nbgrader")
 QUIET.addHandler(logging.NullHandler())
 QUIET.propagate = False
@@ -53,7 +53,7 @@ class Course:
             fix = (
                 f"go up to {above}" if above else "go to one, or make one with `gradsmith init DIR`"
             )
-            raise Refusal(f"{root} is not a course folder (it has no {CONFIG_FILE}): {fix}.")
+            raise CommandError(f"{root} is not a course folder (it has no {CONFIG_FILE}): {fix}.")
         config = Config()
         config.CourseDirectory.root = str(root.resolve())
         for folder in (*reversed(jupyter_config_path()), str(root)):
@@ -61,9 +61,11 @@ class Course:
                 try:
                     config.merge(PyFileConfigLoader(str(path.resolve()), log=QUIET).load_config())
                 except Exception as error:
-                    raise Refusal(f"{path} has an error: {type(error).__name__}: {error}") from None
+                    raise CommandError(
+                        f"{path} has an error: {type(error).__name__}: {error}"
+                    ) from None
         if "sanitize_preprocessors" not in config.Autograde:
-            raise Refusal(
+            raise CommandError(
                 f"{root / CONFIG_FILE} does not call gradsmith.teaching.configure(c, __file__). "
                 "Add that call, or make a course with `gradsmith init DIR`."
             )
@@ -77,9 +79,11 @@ class Course:
         for stray in sorted(self.source.glob("[!.]*/*.ipynb")):
             if stray.parent.name not in known:
                 wanted = lessons.notebook_in(self.source, stray.parent.name).name
-                raise Refusal(f"{self.relative(stray)} must be named after its folder: {wanted}.")
+                raise CommandError(
+                    f"{self.relative(stray)} must be named after its folder: {wanted}."
+                )
         if not known:
-            raise Refusal(f"{self.source} has no lessons. Make one with `gradsmith add NAME`.")
+            raise CommandError(f"{self.source} has no lessons. Make one with `gradsmith add NAME`.")
         return known
 
     def relative(self, path: Path) -> str:
@@ -119,6 +123,6 @@ class Course:
                 yield gradebook
         except (DatabaseError, sqlite3.Error) as error:
             reason = getattr(error, "orig", error)
-            raise Refusal(
+            raise CommandError(
                 f"The gradebook cannot be used: {reason}. Its marks are as they were."
             ) from None

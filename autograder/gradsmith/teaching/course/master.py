@@ -12,8 +12,8 @@ import nbformat
 from nbformat import NotebookNode
 from nbgrader.nbgraderformat import ValidationError
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import lessons, notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import files_in
 from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.course import author_cells, definitions, options
@@ -101,7 +101,7 @@ def load(course: Course, name: str) -> Master:
     notebook = notebooks.read(path)
     for other in files_in(path.parent):
         if other.suffix == ".ipynb" and other != Path(path.name):
-            raise Refusal(
+            raise CommandError(
                 f"{course.relative(path.parent / other)} would not be released, since a lesson "
                 "is one notebook. Move it out, or give it a lesson folder of its own."
             )
@@ -113,7 +113,7 @@ def load(course: Course, name: str) -> Master:
         nbformat.validate(released)
     except (ValueError, RuntimeError, ValidationError, nbformat.ValidationError) as error:
         reason = str(error).splitlines()[0].rstrip(".")
-        raise Refusal(f"{course.relative(path)} cannot be released: {reason}.") from None
+        raise CommandError(f"{course.relative(path)} cannot be released: {reason}.") from None
     answers = {
         grade_id(c): c.source for c in plain.cells if notebooks.grading_of(c).get("solution")
     }

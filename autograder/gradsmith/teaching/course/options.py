@@ -9,8 +9,8 @@ from typing import Any
 
 from traitlets.config.loader import LazyConfigValue
 
+from gradsmith.errors import CommandError
 from gradsmith.sandbox.limits import Limits
-from gradsmith.storage.errors import Refusal
 from gradsmith.teaching.course.folder import CONFIG_FILE, Course
 
 _DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Limits)} | {
@@ -26,7 +26,7 @@ def _settings(course: Course) -> dict[str, Any]:
         if name not in _DEFAULTS:
             close = get_close_matches(name, _DEFAULTS, n=1)
             hint = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(_DEFAULTS)}."
-            raise Refusal(f"{where} is not a setting. {hint}")
+            raise CommandError(f"{where} is not a setting. {hint}")
         if name == "confine":
             fits, wanted = isinstance(value, bool), "True or False"
         elif name == "readable":
@@ -37,14 +37,14 @@ def _settings(course: Course) -> dict[str, Any]:
         else:
             fits, wanted = type(value) in (int, float) and 0 < value < math.inf, "a number above 0"
         if not fits:
-            raise Refusal(f"{where} must be {wanted}, and is {value!r}.")
+            raise CommandError(f"{where} must be {wanted}, and is {value!r}.")
     return given
 
 
 def limits(course: Course, timeout: float | None = None) -> Limits:
     """`timeout` comes from the command line. nbgrader's own setting for it is honoured last."""
     if timeout is not None and not 0 < timeout < math.inf:
-        raise Refusal(f"--timeout must be a number of seconds above 0, and is {timeout:g}.")
+        raise CommandError(f"--timeout must be a number of seconds above 0, and is {timeout:g}.")
     given = _settings(course)
     given.pop("archive_mb", None)
     given["readable"] = tuple(str(course.root / path) for path in given.get("readable", ()))
@@ -64,7 +64,7 @@ def editable_files(course: Course, lesson: str) -> frozenset[Path]:
     if not isinstance(names, list | tuple | set) or not all(
         isinstance(name, str | os.PathLike) for name in names
     ):
-        raise Refusal(
+        raise CommandError(
             f"c.Autograde.exclude_overwriting in {CONFIG_FILE} must give a list of files for each "
             f"lesson, as in {{{lesson!r}: ['helper.py']}}, and is {given!r}."
         )

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 
 
 def prepare_for(sources: Iterable[str], lesson: str) -> bool:
@@ -20,5 +20,5 @@ def prepare_for(sources: Iterable[str], lesson: str) -> bool:
                 lambda text: print(text, file=sys.stderr, flush=True), optimise=optimise
             )
     except errors.NoCompiler as error:
-        raise Refusal(f"{lesson} has C++ cells, so nothing was run. {error}") from None
+        raise CommandError(f"{lesson} has C++ cells, so nothing was run. {error}") from None
     return True

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Literal
 
 from gradsmith.cpp import cache
+from gradsmith.errors import CommandError
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.processes import Lost
-from gradsmith.sandbox.session import Cell, Result, Room, Runner, Sitting
-from gradsmith.storage.errors import Refusal
+from gradsmith.sandbox.processes import SupervisorLostError
+from gradsmith.sandbox.session import Cell, Result, Runner, Sandbox, Session
 from gradsmith.teaching.grading import compiler
 
 #: A cell with its place in the script. A helper, or a part of an answer, has none.
@@ -90,47 +90,47 @@ class Marker:
     def __init__(self, runner: Runner, lesson: Lesson) -> None:
         self._runner, self._lesson = runner, lesson
         self._lock = threading.Lock()
-        self._room: Room | Refusal | None = None
+        self._sandbox: Sandbox | CommandError | None = None
 
     def mark(self, script: Script) -> Marking:
         with self._lock:
-            if self._room is None:
+            if self._sandbox is None:
                 try:
-                    self._room = self._rehearse()
-                except Refusal as refusal:
-                    self._room = refusal
-        if isinstance(self._room, Refusal):
-            raise self._room
+                    self._sandbox = self._rehearse()
+                except CommandError as error:
+                    self._sandbox = error
+        if isinstance(self._sandbox, CommandError):
+            raise self._sandbox
         try:
-            return mark(self._room, script, self._lesson.theirs)
-        except Lost:
-            return mark(self._room, script, self._lesson.theirs)
+            return mark(self._sandbox, script, self._lesson.theirs)
+        except SupervisorLostError:
+            return mark(self._sandbox, script, self._lesson.theirs)
 
-    def _rehearse(self) -> Room:
+    def _rehearse(self) -> Sandbox:
         """Where the author's own answers fail, a student's failure would mean nothing."""
         lesson = self._lesson
         has_cpp = compiler.prepare_for([cell.source for cell in lesson.solution.cells], lesson.name)
-        room = Room(self._runner, lesson.limits, lesson.secret)
+        sandbox = Sandbox(self._runner, lesson.limits, lesson.secret)
         if has_cpp:
             # Every submission has the lesson's own C++ cells, and many have its stubs.
             compiled = self._runner.home / f"compiled-{id(self)}"
             cache.branch(compiled)
-            with room.sitting(lesson.release.files, lesson.theirs, compiled) as sitting:
-                sitting.run([cell for cell in lesson.release.cells if cell.role != "test"])
-            room.compiled = compiled
-        with room.sitting(lesson.solution.files, lesson.theirs) as sitting:
-            sitting.modules = modules = list[str]()
-            results = sitting.run(lesson.solution.cells)
+            with sandbox.session(lesson.release.files, lesson.theirs, compiled) as session:
+                session.run([cell for cell in lesson.release.cells if cell.role != "test"])
+            sandbox.compiled = compiled
+        with sandbox.session(lesson.solution.files, lesson.theirs) as session:
+            session.modules = modules = list[str]()
+            results = session.run(lesson.solution.cells)
         for cell, result in zip(lesson.solution.cells, results, strict=True):
             if not result.ok and error_of(result).get("ename") != "CannotJudge":
-                raise Refusal(
+                raise CommandError(
                     f"The solution of {lesson.name} fails here, so no mark would be fair and "
                     f"none was changed. Its cell {cell.name or 'for setup'} {_failure(result)}"
                 )
         # The others could be the lesson's own files, which are only in a job's folder.
         local = {Path(name).parts[0].removesuffix(".py") for name in lesson.solution.files}
         self._runner.processes.preload([m for m in modules if m.partition(".")[0] not in local])
-        return room
+        return sandbox
 
 
 def _failure(result: Result) -> str:
@@ -149,7 +149,7 @@ def error_of(result: Result) -> dict[str, object]:
 
 
 def mark(
-    room: Room, script: Script, theirs: Sequence[str], cpp_cache: Path | None = None
+    sandbox: Sandbox, script: Script, theirs: Sequence[str], cpp_cache: Path | None = None
 ) -> Marking:
     """Run the notebook from top to bottom, then give each failed exercise its retries.
 
@@ -157,17 +157,17 @@ def mark(
     helpers were left, or for a line that only works at home.
     """
     notes = []
-    with room.sitting(script.files, theirs, cpp_cache) as sitting:
-        first = sitting.run(script.cells)
+    with sandbox.session(script.files, theirs, cpp_cache) as session:
+        first = session.run(script.cells)
         results = list(first)
         for retry in script.retries:
             failing = not all(results[n].ok for n in retry.tests)
-            if failing and _may_help(retry, script, first) and _improves(retry, sitting, results):
+            if failing and _may_help(retry, script, first) and _improves(retry, session, results):
                 notes.append(_NOTES.get(retry.way, _ALONE).format(retry.exercise))
     tests = _tests_in(script)
     if (passes := _passes(results, tests)) < len(tests):
         for name, rival in script.rivals.items():
-            others = mark(room, replace(rival, files=script.files), theirs).results
+            others = mark(sandbox, replace(rival, files=script.files), theirs).results
             if _passes(others, _tests_in(rival)) > passes:
                 return Marking(results, notes, name)
     return Marking(results, notes)
@@ -198,9 +198,9 @@ def _may_help(retry: Retry, script: Script, first: list[Result]) -> bool:
     return not overdue or any(c.role == "student" and not c.name for c in script.cells)
 
 
-def _improves(retry: Retry, sitting: Sitting, results: list[Result]) -> bool:
+def _improves(retry: Retry, session: Session, results: list[Result]) -> bool:
     """Keeps the new results if more tests pass."""
-    again = zip(retry.steps, sitting.run([cell for _, cell in retry.steps]), strict=True)
+    again = zip(retry.steps, session.run([cell for _, cell in retry.steps]), strict=True)
     new = {n: result for (n, cell), result in again if n is not None and cell.role != "setup"}
     if _passes(new, retry.tests) <= _passes(results, retry.tests):
         return False

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+from gradsmith.errors import CommandError
 from gradsmith.sandbox.limits import MB, Limits
 from gradsmith.storage import notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import CLUTTER
 from gradsmith.teaching.course import times
 from gradsmith.teaching.course.folder import Course
@@ -94,7 +94,7 @@ def _may_hold(master: Master, delivery: Delivery) -> bool:
         try:
             if sort_out(master, notebooks.parse(data, path)).is_this_lesson:
                 return True
-        except Refusal:
+        except CommandError:
             return True
     return any(path.suffix.lower() == ".ipynb" for path in delivery.unread)
 
@@ -139,7 +139,7 @@ def collect(folder: Path, limits: Limits, skip: set[str] | frozenset[str] = CLUT
 
 
 def read(master: Master, delivery: Delivery) -> Submission:
-    """Raises `Refusal` if there is no telling what the work is."""
+    """Raises `CommandError` if there is no telling what the work is."""
     works, faults = _readable(master, delivery)
     unread = {path: f"{path} {reason}." for path, reason in delivery.unread.items()}
     faults += [unread.pop(path) for path in list(unread) if path.suffix.lower() == ".ipynb"]
@@ -147,13 +147,13 @@ def read(master: Master, delivery: Delivery) -> Submission:
     rest = [str(path) for path in (*delivery.others, *unread) if path.name not in ordinary]
     if not works:
         only = f", only {', '.join(rest[:5])}" * bool(rest)
-        raise Refusal(" ".join(faults) or f"No notebook was handed in{only}.")
+        raise CommandError(" ".join(faults) or f"No notebook was handed in{only}.")
     # Beside a blank notebook, any other file is likelier to be the work than it is.
     if (faults or rest) and not any(
         work.attempted.keys() & master.expected for work in works.values()
     ):
         beside = f"The notebook is blank. If the work is not in {', '.join(rest[:5])}, delete that."
-        raise Refusal(" ".join(faults) or beside)
+        raise CommandError(" ".join(faults) or beside)
     expected = Path(f"{master.name}.ipynb")
     chosen = _choose(works, expected)
     notes = [*faults, *list(unread.values())[:5]]
@@ -181,8 +181,8 @@ def _readable(master: Master, delivery: Delivery) -> tuple[dict[Path, Work], lis
     for path, data in delivery.notebooks.items():
         try:
             work = sort_out(master, notebooks.parse(data, path))
-        except Refusal as refusal:
-            faults.append(str(refusal))
+        except CommandError as error:
+            faults.append(str(error))
             continue
         if work.is_this_lesson:
             works[path] = work
@@ -200,4 +200,4 @@ def _choose(works: dict[Path, Work], expected: Path) -> Path:
     if fullest and all(works[path].attempted == works[fullest[0]].attempted for path in fullest):
         return fullest[0]
     rivals = ", ".join(str(path) for path, work in works.items() if work.attempted)
-    raise Refusal(f"These hold different answers: {rivals}. Keep the one that is to count.")
+    raise CommandError(f"These hold different answers: {rivals}. Keep the one that is to count.")

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.storage.files import CLUTTER
 
 MAX_FILES = 200_000
@@ -23,7 +23,7 @@ MAX_FILES = 200_000
 class Member:
     path: PurePosixPath
     size: int
-    #: Raises `Refusal` if the content is not to be had.
+    #: Raises `CommandError` if the content is not to be had.
     read: Callable[[], bytes]
 
 
@@ -58,12 +58,14 @@ def in_zip(name: str, file: io.BufferedIOBase, most_bytes: float) -> list[Member
     try:
         archive = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        raise Refusal(f"{name} is not a zip file, or was cut short. Download it again.") from None
+        raise CommandError(
+            f"{name} is not a zip file, or was cut short. Download it again."
+        ) from None
     members = []
     for info in archive.infolist():
         text = _name_of(info)
         if re.match(r"/|[A-Za-z]:", text) or ".." in text.split("/"):
-            raise Refusal(f"{name} has a path that leads out of its folder: {text[:80]!r}.")
+            raise CommandError(f"{name} has a path that leads out of its folder: {text[:80]!r}.")
         if not text.endswith("/") and PurePosixPath(text).parts:
             members.append(
                 Member(PurePosixPath(text), info.file_size, partial(_read, archive, info))
@@ -81,18 +83,18 @@ def _name_of(info: zipfile.ZipInfo) -> str:
 
 def _read(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
     if stat.S_ISLNK(info.external_attr >> 16):
-        raise Refusal("it is a link, and not a file")
+        raise CommandError("it is a link, and not a file")
     try:
         with archive.open(info) as file:
             return file.read(info.file_size + 1)  # Bounded, in case the stated size is a lie.
     except (zipfile.BadZipFile, RuntimeError, NotImplementedError, zlib.error, EOFError, OSError):
-        raise Refusal("it is damaged or encrypted") from None
+        raise CommandError("it is damaged or encrypted") from None
 
 
 def _in_folder(root: Path) -> Iterator[Member]:
     def read(path: Path) -> bytes:
         if path.is_symlink() or not path.is_file():
-            raise Refusal("it is a link, and not a file")
+            raise CommandError("it is a link, and not a file")
         return path.read_bytes()
 
     for folder, _, names in os.walk(root):
@@ -103,9 +105,9 @@ def _in_folder(root: Path) -> Iterator[Member]:
 
 def _within_limits(name: str, members: list[Member], most_bytes: float) -> list[Member]:
     if len(members) > MAX_FILES:
-        raise Refusal(f"{name} holds more than {MAX_FILES:,} files.")
+        raise CommandError(f"{name} holds more than {MAX_FILES:,} files.")
     if (size := sum(member.size for member in members)) > most_bytes:
-        raise Refusal(
+        raise CommandError(
             f"{name} unpacks to {size / 1e6:,.0f} MB, and the limit is {most_bytes / 1e6:,g} MB "
             "(c.Gradsmith.archive_mb)."
         )

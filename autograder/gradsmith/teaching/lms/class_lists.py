@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 from gradsmith.teaching.lms import tables
 from gradsmith.teaching.lms.tables import Table
 
@@ -86,23 +86,27 @@ def read(path: Path, id_column: str | None = None, encoding: str | None = None) 
         if any(map(any, table.rows))
     ]
     if not best:
-        raise Refusal(f"{path.name} is empty.")
+        raise CommandError(f"{path.name} is empty.")
     score, row, table = max(best, key=lambda candidate: candidate[0])
     if table.is_xlsx and len(rivals := [t.name for s, _, t in best if s == score]) > 1:
-        raise Refusal(f"Each of these could be the class: {'; '.join(rivals)}. Keep one sheet.")
+        raise CommandError(
+            f"Each of these could be the class: {'; '.join(rivals)}. Keep one sheet."
+        )
     if not score and not id_column:
         return _bare(table, [t for _, _, t in best])
     header = -row
     columns = _columns(table, header, id_column)
     found = ClassList(table, header, columns, list(_entries(table, header, columns)))
     if not found.entries:
-        raise Refusal(f"{table.name} has a header, and no students below it.")
+        raise CommandError(f"{table.name} has a header, and no students below it.")
     return found
 
 
-def _no_ids(table: Table, row: list[str], problem: str = "has no column of student ids") -> Refusal:
+def _no_ids(
+    table: Table, row: list[str], problem: str = "has no column of student ids"
+) -> CommandError:
     found = ", ".join(f'"{header[:40]}"' for header in row[:12] if header)
-    return Refusal(f"{table.name} {problem}. Found: {found}. Name one with --id-column.")
+    return CommandError(f"{table.name} {problem}. Found: {found}. Name one with --id-column.")
 
 
 def _bare(table: Table, readings: list[Table]) -> ClassList:
@@ -156,7 +160,7 @@ def _columns(table: Table, header: int, id_column: str | None) -> dict[str, int]
     for name, role in roles.items():
         places = [n for n, other in enumerate(names) if other == name]
         if role in _IDS and len({tuple(values(n)) for n in places}) > 1:
-            raise Refusal(
+            raise CommandError(
                 f'{table.name} has two columns "{table.rows[header][places[0]]}". Rename one.'
             )
         if places and (role not in _IDS or values(places[0])):
@@ -186,7 +190,7 @@ def _entries(table: Table, header: int, columns: dict[str, int]) -> Iterator[Ent
         if any(table.rows[n][width:]) or (
             get("email") not in ("", "-") and "@" not in get("email")
         ):
-            raise Refusal(
+            raise CommandError(
                 f"Row {n + 1} of {table.name} does not fit its header, or has a bad address. "
                 "A name that holds the separator needs quotes around it."
             )
@@ -202,7 +206,7 @@ def _entries(table: Table, header: int, columns: dict[str, int]) -> Iterator[Ent
         if is_remark and not any(map(any, table.rows[n + 1 :])) and not any(table.rows[n - 1]):
             continue  # A total or a footnote, set apart below the table.
         if not chosen or (is_remark and "id" not in columns):
-            raise Refusal(
+            raise CommandError(
                 f"Row {n + 1} of {table.name} ({named or chosen}) has no id. Mend or delete it."
             )
         first, last = _names(get("name"), get("first"), get("last"))
@@ -224,7 +228,7 @@ def _entries(table: Table, header: int, columns: dict[str, int]) -> Iterator[Ent
 
 def _checked(table: Table, row: int, value: str) -> str:
     if _SPOILED.fullmatch(value):
-        raise Refusal(
+        raise CommandError(
             f"Row {row + 1} of {table.name} has the id {value}: a spreadsheet has rounded it. "
             "Export the file again, and use it unopened."
         )

@@ -14,7 +14,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from gradsmith.storage.errors import Refusal
+from gradsmith.errors import CommandError
 
 #: A row and a column, from 0.
 Place = tuple[int, int]
@@ -47,15 +47,17 @@ class Table:
 
 def readings(path: Path, encoding: str | None = None) -> list[Table]:
     if path.is_dir() or path.stat().st_size > _MAX_BYTES:
-        raise Refusal(f"{path.name} is not a CSV or xlsx file of a class.")
+        raise CommandError(f"{path.name} is not a CSV or xlsx file of a class.")
     raw = path.read_bytes()
     if raw.startswith(b"PK\x03\x04"):
         return list(_sheets(path.name, raw))
     if raw.startswith((b"\xd0\xcf\x11\xe0", b"%PDF")):
-        raise Refusal(f"{path.name} is in a format that is not read here. Save it as xlsx or CSV.")
+        raise CommandError(
+            f"{path.name} is in a format that is not read here. Save it as xlsx or CSV."
+        )
     text, encoding, note = _decoded(path.name, raw, encoding)
     if not tidy(text):
-        raise Refusal(f"{path.name} is empty.")
+        raise CommandError(f"{path.name} is empty.")
     used = [separator for separator in _SEPARATORS if separator in text] or [","]
     return [_split(path.name, text, separator, encoding, note) for separator in used]
 
@@ -73,14 +75,16 @@ def _decoded(name: str, raw: bytes, encoding: str | None) -> tuple[str, str, str
     try:
         return raw.decode(codec), codec, ""
     except LookupError:
-        raise Refusal(f"{encoding!r} is not an encoding. Some are cp1250, cp1251, gbk.") from None
+        raise CommandError(
+            f"{encoding!r} is not an encoding. Some are cp1250, cp1251, gbk."
+        ) from None
     except UnicodeError:
         if codec != "utf-8" or encoding:
-            raise Refusal(f"{name} is not in the encoding {codec}, or is damaged.") from None
+            raise CommandError(f"{name} is not in the encoding {codec}, or is damaged.") from None
     text = raw.decode("cp1252", errors="replace")
     for number, line in enumerate(text.splitlines(), 1):
         if word := next((word for word in re.split(r"[\s,;|]", line) if _is_garbled(word)), None):
-            raise Refusal(
+            raise CommandError(
                 f"{name} is not in UTF-8, and as Western Windows text its line {number} has "
                 f"{word[:30]!r}. Save it as CSV UTF-8, or name its encoding with --encoding."
             )
@@ -140,7 +144,9 @@ def _workbook(name: str, raw: bytes, **options: bool) -> Any:
             warnings.simplefilter("ignore")
             return openpyxl.load_workbook(io.BytesIO(raw), **options)
     except Exception:
-        raise Refusal(f"{name} is no readable xlsx file. Save it again as xlsx or CSV.") from None
+        raise CommandError(
+            f"{name} is no readable xlsx file. Save it again as xlsx or CSV."
+        ) from None
 
 
 def _sheets(name: str, raw: bytes) -> Iterator[Table]:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import write_atomically
 from gradsmith.teaching.lms import canvas, class_lists, tables
 from gradsmith.teaching.lms.class_lists import ClassList, squashed
@@ -31,10 +31,10 @@ def _may_write(standings: Standings, out: Path, like: list[str]) -> None:
     """An earlier export may be replaced. Any other file of the instructor's may not."""
     if not out.is_file() or not out.stat().st_size:
         return
-    with suppress(Refusal):
+    with suppress(CommandError):
         if any(row[: len(like)] == like for t in tables.readings(out) for row in t.rows[:50]):
             return
-    raise Refusal(
+    raise CommandError(
         f"{standings.course.relative(out)} exists, and is not an earlier export. Choose another "
         "name, or give it as --template to fill it in."
     )
@@ -70,7 +70,7 @@ def into(
 ) -> Exported:
     table, done = sheet.table, Exported()
     if table.is_xlsx != _is_xlsx(out):
-        raise Refusal(
+        raise CommandError(
             f"--out must end in {'.xlsx' if table.is_xlsx else '.csv'}, as {table.name} is."
         )
     if not (out.exists() and out.samefile(template)):
@@ -85,7 +85,7 @@ def into(
             continue
         if entry.participant and receipt and receipt.platform == "moodle":
             if entry.participant != receipt.key:
-                raise Refusal(f"{table.name} is the worksheet of another Moodle assignment.")
+                raise CommandError(f"{table.name} is the worksheet of another Moodle assignment.")
             known = ("", receipt.earlier_time, standing.student.participants.get(receipt.key))
             if entry.handed_in not in known and not done.notes:
                 done.notes.append(
@@ -125,13 +125,15 @@ def _rows(standings: Standings, sheet: ClassList) -> dict[str, class_lists.Entry
     for entry in sheet.entries:
         found = standings.roster.matches(entry)
         if len(found) > 1 or (found and found[0].id in rows):
-            raise Refusal(
+            raise CommandError(
                 f"Row {entry.row + 1} of {sheet.table.name} shares an id with another student, so "
                 "a mark could go to the wrong one."
             )
         rows |= {student.id: entry for student in found}
     if not rows:
-        raise Refusal(f"Nobody in {sheet.table.name} is in this course. Try `gradsmith roster`.")
+        raise CommandError(
+            f"Nobody in {sheet.table.name} is in this course. Try `gradsmith roster`."
+        )
     return rows
 
 
@@ -166,7 +168,7 @@ def _column(standings: Standings, sheet: ClassList, name: str | None) -> int:
             ]
     if len(found) != 1:
         listed = ", ".join(f'"{sheet.headers[n]}"' for n in (found or titles)) or "none"
-        raise Refusal(
+        raise CommandError(
             f"{sheet.table.name} has {'several columns' if found else 'no column'} for "
             f"{name or master.name}. Found: {listed}. Name one with --column."
         )

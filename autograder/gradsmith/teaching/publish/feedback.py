@@ -9,8 +9,8 @@ from pathlib import Path
 from markupsafe import Markup
 from nbformat import NotebookNode
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import replacing, write_atomically
 from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.marks import Standing, Standings
@@ -58,7 +58,9 @@ def write_feedback(standings: Standings) -> Returned:
     else:
         archive.unlink(missing_ok=True)
     if not done.written:
-        raise Refusal(f"No work on {lesson} has current marks. Run `gradsmith grade {lesson}`.")
+        raise CommandError(
+            f"No work on {lesson} has current marks. Run `gradsmith grade {lesson}`."
+        )
     return done
 
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.files import write_atomically
 from gradsmith.teaching.grading.score import Verdict
 from gradsmith.teaching.marks import MISSING, UNMARKED, Part, Standing, Standings
@@ -40,7 +40,9 @@ def write_report(standings: Standings, out: Path) -> None:
     exercises = [part for part in standings.parts if not part.by_hand]
     graded = [s for s in everyone if s.scores and None not in map(s.score, exercises)]
     if not graded:
-        raise Refusal(f"No work on {lesson} has current marks. Run `gradsmith grade {lesson}`.")
+        raise CommandError(
+            f"No work on {lesson} has current marks. Run `gradsmith grade {lesson}`."
+        )
     most = sum(part.maximum for part in exercises)
     marks = {s.student.id: sum(s.score(part) or 0 for part in exercises) for s in graded}
     mistakes = _mistakes(graded, exercises)
@@ -123,7 +125,7 @@ def _bars(marks: list[float], most: float) -> list[tuple[str, int]]:
 
 def _code(standings: Standings, standing: Standing, part: Part) -> str:
     lesson = standings.master.name
-    with suppress(Refusal):
+    with suppress(CommandError):
         path = standings.course.autograded / standing.student.id / lesson / f"{lesson}.ipynb"
         cells = notebooks.read(path).cells
         return "\n\n".join(c.source for c in cells if notebooks.grade_id(c) in part.answers)

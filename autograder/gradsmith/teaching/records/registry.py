@@ -6,8 +6,8 @@ from contextlib import suppress
 from nbgrader.api import MissingEntry
 from nbgrader.preprocessors import SaveCells
 
+from gradsmith.errors import CommandError
 from gradsmith.storage import lessons, notebooks
-from gradsmith.storage.errors import Refusal
 from gradsmith.storage.notebooks import grade_id, grading_of
 from gradsmith.teaching.course.folder import QUIET, Course
 from gradsmith.teaching.course.master import Master
@@ -39,7 +39,7 @@ def register(course: Course, master: Master) -> None:
             step.preprocess(copy.deepcopy(master.template), course.resources(master.name))
         except RuntimeError:
             changed = ", ".join(sorted(set(known or ()) ^ set(current))) or "a cell's type"
-            raise Refusal(
+            raise CommandError(
                 f"{master.name} has graded submissions, so nbgrader lets its cells be edited but "
                 f"not added, removed or renamed. Undo that change ({changed}), or copy the "
                 "lesson to a new name."
@@ -55,7 +55,7 @@ def must_be_open(course: Course, name: str) -> None:
     """Refuse to start on a new exercise that could not be built."""
     with course.gradebook() as gradebook, suppress(MissingEntry):
         if gradebook.find_notebook(name, name).num_submissions:
-            raise Refusal(
+            raise CommandError(
                 f"{name} has graded submissions, so nbgrader lets no cell be added to it. "
                 "Put the exercise in a new lesson."
             )
@@ -68,7 +68,7 @@ def ensure_current(course: Course, master: Master) -> None:
         return
     released = lessons.notebook_in(course.released, master.name)
     if known is not None and not notebooks.is_current(released, master.released):
-        raise Refusal(
+        raise CommandError(
             f"{course.relative(master.folder)} has changed since it was built. "
             f"Run `gradsmith build {master.name}`, then grade."
         )
