@@ -13,7 +13,7 @@ from nbgrader.api import Gradebook
 from gradsmith.sandbox import confinement
 from support import FIRST, cell_named, grade, grade_here, hand_in, load_master, need_compiler, run
 
-MAKER = Path(__file__).parent / "cases" / "awkward_submissions.py"
+MAKER = Path(__file__).parents[1] / "cases" / "awkward_submissions.py"
 
 
 def make(course, lesson, *options):

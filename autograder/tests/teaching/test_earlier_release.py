@@ -11,7 +11,7 @@ from support import command, grade_here
 
 @pytest.fixture
 def stored(tmp_path):
-    with zipfile.ZipFile(Path(__file__).parent / "cases" / "release_0.1.0.zip") as archive:
+    with zipfile.ZipFile(Path(__file__).parents[1] / "cases" / "release_0.1.0.zip") as archive:
         archive.extractall(tmp_path)
     return tmp_path
 
