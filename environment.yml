@@ -19,6 +19,9 @@ dependencies:
   - platformdirs
   - psutil
   - openpyxl
+  - pydantic>=2.12
+  - latex2mathml
+  - nh3
   - python-tzdata
   # Grading on a cluster
   - distributed

@@ -23,14 +23,17 @@ import psutil
 from nbgrader.api import Gradebook
 
 from gradsmith.cpp import cache
+from gradsmith.sandbox.cells import Cell, Role
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Cell, Runner, Sandbox
+from gradsmith.sandbox.session import Runner, Sandbox, Workspace
 from gradsmith.storage import notebooks
 from gradsmith.teaching.authoring import new_course
-from gradsmith.teaching.course import master as masters
+from gradsmith.teaching.course import assignment as assignments
 from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.course.master import Master
-from gradsmith.teaching.grading import compiler, plan
+from gradsmith.teaching.grading import compiler
+from gradsmith.teaching.grading.match_answers import Work
+from gradsmith.teaching.grading.plan import make_plan
 
 Marks = dict[tuple[str, str], float | None]
 
@@ -89,15 +92,16 @@ def marks_in(root: Path, lesson: str) -> Marks:
 def seconds_in_cells(master: Master, students: int) -> dict[str, float]:
     """The mean time inside test cells and inside answer cells, by a clock in the job itself."""
     totals = {"test": 0.0, "student": 0.0, "setup": 0.0}
-    clock = Cell("print(__import__('time').perf_counter())", "test")
+    clock = Cell("print(__import__('time').perf_counter())", Role.TEST)
     with Runner() as runner:
         sandbox = Sandbox(runner, Limits())
         for number in range(students):
-            script = plan.write(master, master.with_tests(answers_of(master, number)))
-            with sandbox.session(script.files, master.theirs) as session:
-                results = session.run([clock, *(c for cell in script.cells for c in (cell, clock))])
+            cells = make_plan(master, Work(answers_of(master, number))).cells
+            with sandbox.session() as session:
+                clocked = [clock, *(c for cell in cells for c in (cell, clock))]
+                results = session.run(clocked, Workspace(names=master.names))
             times = [float(result.outputs[0]["text"]) for result in results[::2]]
-            for cell, before, after in zip(script.cells, times, times[1:], strict=False):
+            for cell, before, after in zip(cells, times, times[1:], strict=False):
                 totals[cell.role] += (after - before) / students
     return totals
 
@@ -151,8 +155,9 @@ def main() -> None:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         course: Course = new_course.create(Path(scratch, "course"))
-        master = masters.load(course, course.lessons([given.lesson])[0])
-        compiler.prepare_for([cell.source for cell in master.template.cells], master.name)
+        assignment = assignments.load(course, course.lessons([given.lesson])[0])
+        compiler.prepare_for(assignment)
+        (master,) = assignment.masters
         if given.scale:
             scale(course.root, master, [given.students, given.scale])
         else:

@@ -1,5 +1,6 @@
 """Helpers for tests that use gradsmith as its users do."""
 
+import csv
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import zipfile
 from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pytest
@@ -17,13 +19,14 @@ from typer.testing import CliRunner
 from gradsmith.cli.main import app
 from gradsmith.cpp import building, cache
 from gradsmith.cpp.errors import NoCompiler
+from gradsmith.sandbox.cells import Cell
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Cell, Sandbox
+from gradsmith.sandbox.session import Sandbox, Workspace
 from gradsmith.storage import notebooks
-from gradsmith.teaching import executors as grading
-from gradsmith.teaching.course import master
+from gradsmith.teaching import pipeline, workers
+from gradsmith.teaching.course import assignment, options
 from gradsmith.teaching.course.folder import Course
-from gradsmith.teaching.grading import read
+from gradsmith.teaching.grading.execute import GradingConfig
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 FIRST = "01_forward_backward"
@@ -86,24 +89,55 @@ def grade(root, lesson=FIRST, *options):
 
 def grade_here(root, runner, lesson="small", **limits):
     """As `gradsmith grade`, without the seconds that starting it takes."""
-    course, loaded, limits = Course.open(root), load_master(root, lesson), Limits(**limits)
-    folders = read.find(course, loaded, limits)
-    outcomes = grading.grade(
-        course, loaded, folders, limits, grading.locally(runner, 2, print), print
-    )
-    return {outcome.student: outcome for outcome in outcomes}
+    course = Course.open(root)
+    course.config.Gradsmith.update(limits)
+    loaded = assignment.load(course, lesson)
+    config = GradingConfig(loaded, options.limits(course), course.secrets())
+    with (
+        pipeline.open_marks(course, loaded, to_grade=True) as marks,
+        workers.in_threads(runner, config, 2, print) as threads,
+    ):
+        outcomes = pipeline.Pipeline(marks, config, threads).grade(
+            pipeline.find_work(course, config)
+        )
+        return {
+            o.student: SimpleNamespace(**vars(o), score=o.graded.auto_score, notes=o.mark.notes)
+            for o in outcomes
+        }
 
 
 def run_cells(runner, sources, *, secret=(), own_cache=False, **limits):
-    cells = [Cell(source, "student", f"cell {n}") for n, source in enumerate(sources)]
+    cells = [Cell(source, name=f"cell {n}") for n, source in enumerate(sources)]
     cache.folder("cells")
     sandbox = Sandbox(runner, Limits(**limits), list(map(str, secret)))
-    with sandbox.session({}, [], cache.root() if own_cache else None) as session:
-        return session.run(cells)
+    with sandbox.session(cache.root() if own_cache else None) as session:
+        return session.run(cells, Workspace())
+
+
+def load_assignment(root=REPOSITORY, lesson=FIRST):
+    return assignment.load(Course.open(root), lesson)
 
 
 def load_master(root=REPOSITORY, lesson=FIRST):
-    return master.load(Course.open(root), lesson)
+    (master,) = load_assignment(root, lesson).masters
+    return master
+
+
+def exported(root, column="score", lesson="small"):
+    command(root, "export", lesson, "--out=marks.csv")
+    with open(root / "marks.csv", encoding="utf-8-sig", newline="") as file:
+        return {row["student"]: row[column] for row in csv.DictReader(file)}
+
+
+def mark_by_hand(root, lesson, student, name, points, notebook=None, comment=None):
+    """What Formgrader does when a marker leaves the box, or presses Resolve."""
+    with open_gradebook(root) as gradebook:
+        where = name, notebook or lesson, lesson, student
+        grade = gradebook.find_grade(*where)
+        grade.manual_score, grade.needs_manual_grade = points, False
+        if comment:
+            gradebook.find_comment(*where).manual_comment = comment
+        gradebook.db.commit()
 
 
 def wrong_answer(lesson, name, kind):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from importlib import import_module
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -43,6 +44,15 @@ def run_backward(
         tuple(outputs), tuple(grads), keep, False, tuple(inputs), True, not inputs
     )
     return found
+
+
+def send_tensors_as_copies() -> None:
+    """Make tensors reach other processes by plain pickling, and not through shared memory."""
+    reducers = vars(ForkingPickler)["_extra_reducers"]
+    for kind in [kind for kind in reducers if kind.__module__.partition(".")[0] == "torch"]:
+        del reducers[kind]
+    storage: Any = torch.UntypedStorage
+    storage._new_shared = classmethod(lambda cls, size, device="cpu": cls(size, device=device))
 
 
 def version(tensor: Tensor) -> int:

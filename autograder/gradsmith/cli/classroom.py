@@ -1,7 +1,8 @@
 """The instructor's commands before and after grading."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +12,7 @@ from gradsmith.checking.findings import one_line
 from gradsmith.cli.instructor import Assignment, here, say
 
 if TYPE_CHECKING:
-    from gradsmith.teaching.marks import Standing, Standings
+    from gradsmith.teaching.marks import ClassMarks, Mark
 
 IdColumn = Annotated[
     str | None,
@@ -22,12 +23,26 @@ Encoding = Annotated[
 ]
 
 
-def standings_for(assignment: str) -> "Standings":
-    from gradsmith.teaching.course import master
-    from gradsmith.teaching.marks import Standings
+#: What to do, by the name of a `MarkStatus`.
+_REMEDIES = {
+    "UNGRADED": "Run `gradsmith grade`.",
+    "OUTDATED": "Run `gradsmith grade`.",
+    "DAMAGED": "Run `gradsmith grade`, which makes the record again.",
+    "FLAGGED": "`gradsmith grade` says why.",
+    "UNCONFIRMED": "In Formgrader, press Resolve beside each of them, or give another mark.",
+    "UNMARKED": "Mark them in Formgrader.",
+    "UNTIMED": "Give `gradsmith late` --handed-in or --assume-days, or `roster` a new worksheet.",
+}
+
+
+@contextmanager
+def marks_for(name: str) -> Iterator["ClassMarks"]:
+    from gradsmith.teaching.course import assignment
+    from gradsmith.teaching.pipeline import open_marks
 
     course = here()
-    return Standings(course, master.load(course, course.lessons([assignment])[0]))
+    with open_marks(course, assignment.load(course, course.lessons([name])[0])) as marks:
+        yield marks
 
 
 def _list(label: str, names: Iterable[str]) -> None:
@@ -35,16 +50,16 @@ def _list(label: str, names: Iterable[str]) -> None:
         print(f"{label} ({len(names)}): {', '.join(names)}")
 
 
-def _list_by_reason(label: str, students: Iterable[tuple["Standing", str]]) -> None:
-    from gradsmith.teaching.marks import REMEDIES
-
+def list_by_status(label: str, students: Iterable[tuple["Mark", str]]) -> None:
+    """Each comes with words that follow its status, or with none."""
     groups = defaultdict(list)
-    for standing, reason in students:
-        groups[reason].append(standing.student.id)
-    for reason, names in groups.items():
-        _list(f"{label}, {one_line(reason)}", names)
-        if remedy := next((text for key, text in REMEDIES.items() if reason.startswith(key)), ""):
-            print(f"  {remedy}")
+    for mark, more in students:
+        withheld = ", ".join([*mark.outdated, *mark.too_high])
+        groups[mark.status, more].append(mark.student.id + f" ({withheld})" * bool(withheld))
+    for (status, more), names in groups.items():
+        _list(", ".join(filter(None, (label, status, one_line(more)))), names)
+        if status.name in _REMEDIES:
+            print(f"  {_REMEDIES[status.name]}")
 
 
 def roster(
@@ -103,18 +118,18 @@ def feedback(assignment: Assignment) -> None:
     """Write each student's page into feedback/, and a zip for Canvas or Moodle."""
     from gradsmith.teaching.publish.feedback import write_feedback
 
-    standings = standings_for(assignment)
-    course, lesson, done = standings.course, standings.master.name, write_feedback(standings)
-    print(
-        f"Wrote {done.written} page(s), as {course.feedback.name}/STUDENT/{lesson}/{lesson}.html."
-    )
+    with marks_for(assignment) as marks:
+        course, done = marks.course, write_feedback(marks)
+    page = f"{marks.assignment.name}/{marks.assignment.masters[0].name}.html"
+    print(f"Wrote {done.written} page(s), as {course.feedback.name}/STUDENT/{page}.")
     if done.archive:
         print(f"Upload {course.relative(done.archive)} to return them.")
         _list(
             "Not in it, as their work came another way", (s.student.id for s in done.not_in_archive)
         )
-    _list_by_reason("No final mark on the page", ((s, s.obstacle) for s in done.unfinished))
-    _list_by_reason("No page", ((s, s.obstacle or "no graded notebook") for s in done.without))
+    list_by_status("No mark on the page", ((mark, "") for mark in done.unfinished))
+    gone = "but its graded notebook is gone; run `gradsmith grade`"
+    list_by_status("No page", ((mark, gone if mark.scores else "") for mark in done.without))
 
 
 def export(
@@ -134,18 +149,19 @@ def export(
     from gradsmith.teaching.lms import class_lists
     from gradsmith.teaching.publish import export
 
-    standings, out = standings_for(assignment), out.expanduser()
-    if template is not None:
-        sheet = class_lists.read(template.expanduser(), id_column, encoding)
-        done = export.into(standings, template.expanduser(), sheet, out, column)
-    elif column or id_column or encoding:
+    if template is None and (column or id_column or encoding):
         raise CommandError("--column, --id-column and --encoding describe a --template. Give one.")
-    else:
-        done = export.plain(standings, out)
+    out = out.expanduser()
+    with marks_for(assignment) as marks:
+        if template is None:
+            done = export.plain(marks, out)
+        else:
+            sheet = class_lists.read(template.expanduser(), id_column, encoding)
+            done = export.into(marks, template.expanduser(), sheet, out, column)
     print(f"Wrote {out}, with {done.written} mark(s).")
     for note in done.notes:
         print(one_line(note))
-    _list_by_reason("No mark", done.blank)
+    list_by_status("No mark", done.blank)
 
 
 def report(
@@ -157,7 +173,7 @@ def report(
     """Write one page on how the class did, and what to teach again."""
     from gradsmith.teaching.publish.report import write_report
 
-    standings = standings_for(assignment)
-    out = out or standings.course.root / "reports" / f"{standings.master.name}.html"
-    write_report(standings, out.expanduser())
-    print(f"Wrote {standings.course.relative(out)}. Open it in a browser.")
+    with marks_for(assignment) as marks:
+        out = out or marks.course.root / "reports" / f"{marks.assignment.name}.html"
+        write_report(marks, out.expanduser())
+    print(f"Wrote {marks.course.relative(out)}. Open it in a browser.")

@@ -2,17 +2,19 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gradsmith.checking.findings import one_line
+from gradsmith.cli.classroom import list_by_status
 from gradsmith.cli.instructor import Assignment, here, say
 from gradsmith.errors import CommandError
 
 if TYPE_CHECKING:
+    from gradsmith.teaching.marks import ClassMarks
     from gradsmith.teaching.pipeline import Outcome
 
 
@@ -39,46 +41,59 @@ def grade(
     with ExitStack() as stack:
         # Started first, so that it loads torch while this process loads nbgrader.
         runner = stack.enter_context(Runner()) if scheduler is None else None
-        from gradsmith.teaching import cluster, executors
-        from gradsmith.teaching.course import master as masters
+        from gradsmith.teaching import cluster, pipeline, workers
+        from gradsmith.teaching.course import assignment as assignments
         from gradsmith.teaching.course import options
-        from gradsmith.teaching.grading import read
+        from gradsmith.teaching.grading.execute import GradingConfig
 
         course = here()
-        master = masters.load(course, course.lessons([assignment])[0])
+        name = course.lessons([assignment])[0]
         limits = options.limits(course, timeout)
-        if not (folders := read.find(course, master, limits)):
+        config = GradingConfig(assignments.load(course, name), limits, course.secrets())
+        if not (folders := pipeline.find_work(course, config)):
             raise CommandError(
-                f"Nobody has handed in {master.name}. Use `gradsmith import`, or put each notebook "
-                f"in {course.submitted.name}/STUDENT/{master.name}/."
+                f"Nobody has handed in {name}. Use `gradsmith import`, or put each notebook "
+                f"in {course.submitted.name}/STUDENT/{name}/."
             )
+        stack.enter_context(course.lock(name, say))
+        marks = stack.enter_context(pipeline.open_marks(course, config.assignment, to_grade=True))
         if runner is None:
-            hire = cluster.at(str(scheduler), say)
+            opening = cluster.at(str(scheduler), config, say)
         else:
-            hire = executors.locally(runner, jobs or executors.default_jobs(), say)
-        graded = executors.grade(course, master, folders, limits, hire, say, force=force)
-        stack.callback(graded.close)
-        maximum = sum(master.points.values())
-        outcomes = _followed(graded, len(folders), None if as_json else maximum)
+            opening = workers.in_threads(runner, config, jobs or workers.default_jobs(), say)
+        grading = pipeline.Pipeline(marks, config, stack.enter_context(opening))
+        outcomes = []
+        for outcome in _with_progress_bar(grading.grade(folders, force=force), len(folders)):
+            outcomes.append(outcome)
+            if not as_json and not outcome.unchanged:
+                student, points = one_line(outcome.student), _points(outcome, marks)
+                shown = marks.shown(outcome.mark)
+                print(f"{student:<28} {points:>9} from tests, {shown}", flush=True)
     outcomes.sort(key=lambda outcome: outcome.student)
     if as_json:
-        print(json.dumps([_entry(outcome, maximum) for outcome in outcomes], indent=2))
+        print(json.dumps([_entry(outcome, marks) for outcome in outcomes], indent=2))
     else:
-        _print_attention(outcomes, maximum)
+        _print_attention(outcomes, marks)
+        waiting = (o.mark for o in outcomes if o.graded.auto_score is not None)
+        list_by_status("No mark yet", ((mark, "") for mark in waiting if mark.final is None))
     for line in _summary(outcomes):
         print(line, file=sys.stderr if as_json else sys.stdout)
 
 
-def _mark(score: float | None, maximum: float | None = None) -> str:
-    return "no score" if score is None else f"{score:g}" + (f" / {maximum:g}" if maximum else "")
+def _score(score: float | None) -> str:
+    return "no score" if score is None else f"{score:g}"
 
 
-def _followed(outcomes: Iterable["Outcome"], total: int, maximum: float | None) -> list["Outcome"]:
-    """Collect them under a progress bar. With a `maximum`, also print each new mark."""
+def _points(outcome: "Outcome", marks: "ClassMarks") -> str:
+    score = outcome.graded.auto_score
+    return _score(score) + f" / {sum(marks.assignment.tests.values()):g}" * (score is not None)
+
+
+def _with_progress_bar(outcomes: Iterable["Outcome"], total: int) -> Iterator["Outcome"]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    console, seen = Console(stderr=True), []
+    console = Console(stderr=True)
     with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
@@ -88,40 +103,33 @@ def _followed(outcomes: Iterable["Outcome"], total: int, maximum: float | None) 
         redirect_stdout=sys.stdout.isatty(),
         refresh_per_second=4,
     ) as bar:
-        for outcome in bar.track(outcomes, total, description="Grading"):
-            seen.append(outcome)
-            if maximum is not None and not outcome.unchanged:
-                print(
-                    f"{one_line(outcome.student):<28} {_mark(outcome.score, maximum):>9}",
-                    flush=True,
-                )
-    return seen
+        yield from bar.track(outcomes, total, description="Grading")
 
 
-def _entry(outcome: "Outcome", maximum: float) -> dict[str, object]:
+def _entry(outcome: "Outcome", marks: "ClassMarks") -> dict[str, object]:
     return {
         "student": outcome.student,
-        "status": "flagged" if outcome.score is None else "graded",
-        "auto_score": outcome.score,
-        "max_auto_score": maximum,
-        "notes": outcome.notes,
+        "status": "flagged" if outcome.graded.auto_score is None else "graded",
+        "auto_score": outcome.graded.auto_score,
+        "max_auto_score": float(sum(marks.assignment.tests.values())),
+        "score": outcome.mark.final,
+        "max_score": marks.maximum,
+        "mark_status": outcome.mark.status,
+        "notes": outcome.mark.notes,
     }
 
 
-def _print_attention(outcomes: list["Outcome"], maximum: float) -> None:
+def _print_attention(outcomes: list["Outcome"], marks: "ClassMarks") -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    columns = (Column(title, overflow="fold") for title in ("Needs attention", "Mark", "Why"))
+    columns = (Column(title, overflow="fold") for title in ("Needs attention", "Tests", "Why"))
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
-    for outcome in sorted(outcomes, key=lambda outcome: outcome.score is not None):
-        if outcome.notes:
-            why = "\n".join(map(one_line, outcome.notes))
-            table.add_row(
-                *map(Text, (one_line(outcome.student), _mark(outcome.score, maximum), why))
-            )
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.graded.auto_score is not None):
+        if why := "\n".join(outcome.mark.notes):
+            table.add_row(*map(Text, (one_line(outcome.student), _points(outcome, marks), why)))
     if table.rows:
         console = Console(width=None if sys.stdout.isatty() else 300)
         with console.capture() as captured:
@@ -131,13 +139,14 @@ def _print_attention(outcomes: list["Outcome"], maximum: float) -> None:
 
 def _summary(outcomes: list["Outcome"]) -> Iterable[str]:
     for outcome in outcomes:
-        if outcome.changes:
-            tests = ", ".join(test for test, _, _ in outcome.changes)
+        before, now = outcome.before or {}, outcome.graded.scores
+        if changed := ", ".join(sorted(test for test in before if before[test] != now.get(test))):
+            old = None if None in before.values() else sum(filter(None, before.values()))
             yield (
-                f"Changed: {one_line(outcome.student)}, from {_mark(outcome.score_before)} "
-                f"to {_mark(outcome.score)} ({tests})."
+                f"Changed: {one_line(outcome.student)}, from {_score(old)} "
+                f"to {_score(outcome.graded.auto_score)} ({changed})."
             )
-    graded = sum(outcome.score is not None for outcome in outcomes)
+    graded = sum(outcome.graded.auto_score is not None for outcome in outcomes)
     unchanged = sum(outcome.unchanged for outcome in outcomes)
     yield (
         f"Graded {graded} of {len(outcomes)}."

@@ -82,7 +82,7 @@ def verify(lessons: Lessons = None) -> None:
     """Check that the lessons grade rightly, leak nothing, and are built."""
     from gradsmith.sandbox.session import Runner
     from gradsmith.teaching.authoring import verify
-    from gradsmith.teaching.course import master
+    from gradsmith.teaching.course import assignment
 
     course = here()
     names = course.lessons(lessons or ())
@@ -91,9 +91,9 @@ def verify(lessons: Lessons = None) -> None:
         print(problem)
     with Runner() as runner:
         for name in names:
-            loaded = master.load(course, name)
+            loaded = assignment.load(course, name)
             found = verify.verify(course, loaded, runner)
-            others = sum(cell.role != "starter" for cell in loaded.author_cells)
+            others = sum(cell.role != "starter" for m in loaded.masters for cell in m.author_cells)
             print(
                 f"{name}: {'FAILED' if found else f'ok, with {others} other answers'}", flush=True
             )

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gradsmith.checking.findings import one_line
-from gradsmith.cli.classroom import standings_for
-from gradsmith.cli.instructor import Assignment, say
+from gradsmith.cli.classroom import marks_for
+from gradsmith.cli.instructor import Assignment, here, say
 from gradsmith.errors import CommandError
 
 if TYPE_CHECKING:
-    from gradsmith.teaching.marks import Standings
+    from gradsmith.teaching.marks import ClassMarks
 
 
 def late(
@@ -37,11 +37,12 @@ def late(
 ) -> None:
     """Set or show a lesson's deadline, penalty and extensions, and list who is late."""
     from gradsmith.teaching.classroom import late
+    from gradsmith.teaching.classroom.roster import Roster
 
-    standings = standings_for(assignment)
-    course, lesson = standings.course, standings.master.name
+    course = here()
+    lesson = course.lessons([assignment])[0]
     with course.lock("the deadlines", say):
-        standings.policy = policy = late.load(course, lesson)
+        policy, roster = late.load(course, lesson, to_set_due=due is not None), Roster(course)
         try:
             policy.change(due=due, grace=grace, penalty=penalty, assume_days=assume_days)
             for option, given, apply in (
@@ -50,25 +51,26 @@ def late(
             ):
                 for text in given or ():
                     student, value = late.pair(option, text)
-                    apply(standings.roster.called(student).id, value)
+                    apply(roster.called(student).id, value)
         except ValueError as error:
             raise CommandError(f"{error}. Nothing was changed.") from None
         if policy.due is None and (grace or penalty or extend or assume_days):
             raise CommandError(f"{lesson} has no due date. Give --due too.")
-        if policy != late.load(course, lesson):
+        if due is not None or policy != late.load(course, lesson):
             late.save(course, lesson, policy)
-    _show(standings)
+    with marks_for(lesson) as marks:
+        _show(marks)
 
 
-def _show(standings: "Standings") -> None:
-    policy, lesson = standings.policy, standings.master.name
+def _show(marks: "ClassMarks") -> None:
+    policy, lesson = marks.policy, marks.assignment.name
     if policy.due is None:
         print(f"{lesson} has no due date, so nothing is late.")
         return
     print(f"{lesson} is due at {policy.shown(policy.due)}.")
     print(
         f"After {policy.grace_minutes:g} minutes of grace, each day begun costs "
-        f"{policy.percent_a_day:g}% of its {standings.maximum:g} points."
+        f"{policy.percent_a_day:g}% of its {marks.maximum:g} points."
     )
     if policy.assumed_days is not None:
         print(f"Work of unknown time counts as handed in {policy.assumed_days} day(s) after that.")
@@ -76,7 +78,7 @@ def _show(standings: "Standings") -> None:
         print(
             f"{one_line(student)} has until {policy.shown(policy.deadline(student) or policy.due)}."
         )
-    for s in standings.all():
+    for s in marks.all():
         if s.days_late is None:
             canvas = "late, says Canvas, but " if s.receipt and s.receipt.late else ""
             print(f"{one_line(s.student.id)}: {canvas}the time is unknown.")

@@ -37,6 +37,8 @@ def _raising(function: Callable[Arguments, Report]) -> Callable[Arguments, None]
     @functools.wraps(function, assigned=())
     def check(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         __tracebackhide__ = True
+        if os.environ.get("NBGRADER_EXECUTION") == "autograde":
+            kwargs["advice"] = False  # The student has seen it in the notebook.
         with ONE_AT_A_TIME:  # Another thread's check would swallow the card or the warning.
             conclude(function(*args, **kwargs))
 

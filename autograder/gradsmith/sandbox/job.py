@@ -1,7 +1,7 @@
 """One run of some cells, from the inside.
 
 The job is a line of JSON, and so is each reply: `{}` or `{"fault"}` once the process is set up,
-`{"ok", "outputs", "tampered"}` for each cell, and `{"modules"}` at the end if they were asked for.
+a `CellResult` for each cell, and `{"modules"}` at the end if they were asked for.
 A reply starts with the job's token, so that nothing which a cell writes can pass for one.
 """
 
@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 from contextlib import suppress
+from dataclasses import asdict
 from importlib import import_module
 from typing import Any
 
@@ -19,7 +20,8 @@ import torch
 
 import gradsmith
 from gradsmith.checking.execution.global_state import seed_everything
-from gradsmith.sandbox import confinement
+from gradsmith.sandbox import confinement, multiprocess
+from gradsmith.sandbox.cells import Cell, Names, Role
 from gradsmith.sandbox.limits import MB, Limits
 from gradsmith.sandbox.shell import RecordingShell
 from gradsmith.sandbox.tampering import Originals
@@ -55,11 +57,12 @@ class Job:
     def run(self, reading: int, writing: int) -> None:
         with open(reading, "rb") as lines:
             job = json.loads(lines.readline())
-        replies, encode, pid = open(writing, "wb"), json.JSONEncoder().encode, os.getpid()  # noqa: SIM115
+        replies = open(writing, "wb")  # noqa: SIM115
+        encode, pid = json.JSONEncoder(ensure_ascii=False).encode, os.getpid()
 
         def send(**reply: Any) -> None:
             # The first newline ends whatever a cell has written to this pipe.
-            replies.write(f"\n{job['token']}{encode(reply)}\n".encode())
+            replies.write(f"\n{job['token']}{encode(reply)}\n".encode(errors="replace"))
             replies.flush()
 
         loaded, limits = set(sys.modules), Limits(**job["limits"])
@@ -68,13 +71,14 @@ class Job:
         except OSError as error:
             send(fault=str(error))
             return
-        steps = self._shell.prepare(job["cells"], job["theirs"], limits)
+        cells = [Cell(cell["source"], Role(cell["role"])) for cell in job["cells"]]
+        steps = self._shell.prepare(cells, Names(**job["names"]), limits)
         send()
         for step in steps:
-            reply = step()
+            result = step()
             if os.getpid() != pid:  # The cell forked, and this is its child.
                 return
-            send(**reply)
+            send(**asdict(result))
         if job["list_modules"]:
             send(modules=[name for name in list(sys.modules) if name not in loaded])
 
@@ -90,6 +94,7 @@ class Job:
         if sys.platform != "win32":
             _set_hard_limits(limits)
         if job["readable"] is not None:
+            multiprocess.use_no_named_memory()
             readable = [*job["readable"], f"/proc/{os.getpid()}"]
             confinement.confine(readable, [*job["writable"], os.devnull])
 

@@ -1,7 +1,9 @@
-"""A cell's outputs as a notebook would store them, within limits."""
+"""What a cell did: its outputs as a notebook would store them, within limits, and its failure."""
 
 import base64
+import errno
 import json
+import os
 import re
 import traceback
 from typing import Any
@@ -11,6 +13,7 @@ from gradsmith.checking.errors import message
 from gradsmith.checking.report import GradientError
 from gradsmith.cpp.errors import CppError
 from gradsmith.errors import CannotJudge
+from gradsmith.sandbox.cells import Cause, Failure
 
 Output = dict[str, Any]
 
@@ -20,6 +23,27 @@ TEST = "<test cell>"
 _MAX_OUTPUTS = 100
 _PICTURE = re.compile(r'<img src="data:image/[a-z+]+;base64,[^>]*>')
 _KEPT = ("text/plain", "image/png", "image/jpeg")
+_CAUSES: dict[Any, Cause] = {
+    CannotJudge: Cause.CANNOT_JUDGE,
+    CppError: Cause.CPP,
+    SyntaxError: Cause.SYNTAX,
+    ModuleNotFoundError: Cause.MISSING_MODULE,
+    NameError: Cause.MISSING_NAME,
+    MemoryError: Cause.OUT_OF_MEMORY,
+    SystemExit | KeyboardInterrupt | ZeroDivisionError: Cause.UNAVOIDABLE,
+}
+#: How Landlock, the seccomp filter and the limit on a file's size say no.
+_DENIALS = (errno.EACCES, errno.EPERM, errno.EXDEV, errno.EFBIG)
+#: Native code and other processes pass on only the text of the system's or Python's own errors.
+_QUOTED_ERRORS = {
+    Cause.OUT_OF_MEMORY: re.compile(r"\bMemoryError\b|can't allocate memory|std::bad_alloc"),
+    Cause.MISSING_MODULE: re.compile(r"No module named '([\w.]+)'"),
+    Cause.DENIED: re.compile(
+        "|".join(map(os.strerror, _DENIALS))
+        + "|name resolution|Name or service not known|unable to open database file"
+        + r"|PytorchStreamWriter failed|inline_container.*unexpected pos"
+    ),
+}
 
 
 class Recorder:
@@ -40,45 +64,60 @@ class Recorder:
             self.outputs.append({"output_type": "stream", "text": ""})
         self.outputs[-1]["text"] += text
 
-    def display(self, data: Any, metadata: Any, kind: str = "display_data") -> None:
+    def display(self, data: Any, metadata: Any) -> None:
         kept = {mime: _plain(data[mime]) for mime in _KEPT if mime in data}
         if picture := _PICTURE.search(str(data.get("text/html", ""))):
             kept["text/html"] = picture[0]  # From `plot` or `show_graph`.
         if "text/plain" in kept:
             kept["text/plain"] = kept["text/plain"][: self._most_text]
         report = (metadata or {}).get("gradsmith", {}).get("report")
-        encoded = json.dumps({"output_type": kind, "data": kept, "report": report}, default=str)
+        encoded = json.dumps(
+            {"output_type": "display_data", "data": kept, "report": report}, default=str
+        )
         if len(encoded) <= self._rich_room and len(self.outputs) < _MAX_OUTPUTS:
             self._rich_room -= len(encoded)
             self.outputs.append(json.loads(encoded))
 
-    def error(self, error: BaseException) -> None:
-        """One line of the student's own, and no listing."""
-        kind = ""
+    def failure(self, error: BaseException) -> Failure:
+        """With one line of the student's own, and no listing."""
         if isinstance(error, GradientError | CannotJudge | CppError):
-            value, lines = str(error), error._render_traceback_()
-            if isinstance(error, GradientError):
-                kind = error.report.findings[0].kind
+            text, lines = str(error), error._render_traceback_()
         else:
             lines = [message(error)]
-            value = lines[0].partition(": ")[2]
-            frame = tracebacks.own_frame(error)
-            if (
-                frame is not None
-                and frame.tb_frame.f_code.co_name.isidentifier()
-                and not isinstance(error, SyntaxError)
-            ):
+            text, frame = lines[0].partition(": ")[2], tracebacks.own_frame(error)
+            in_function = frame is not None and frame.tb_frame.f_code.co_name.isidentifier()
+            if in_function and not isinstance(error, SyntaxError):
                 lines += tracebacks.own_line(error)
-        self.outputs.append(
-            {
-                "output_type": "error",
-                "ename": type(error).__name__,
-                "evalue": value[: self._most_text],
-                "traceback": "\n".join(lines)[: self._most_text],
-                "kind": kind,
-                "line": _line_in_the_test(error),
-            }
+        return Failure(
+            *_cause(error),
+            error=type(error).__name__,
+            text=text[: self._most_text],
+            traceback="\n".join(lines)[: self._most_text],
+            kind=error.report.findings[0].kind if isinstance(error, GradientError) else "",
+            line=_line_in_the_test(error),
         )
+
+
+def _cause(error: BaseException) -> tuple[Cause, str]:
+    """And the module or path that it is about."""
+    for kind, cause in _CAUSES.items():
+        if isinstance(error, kind):
+            return cause, str(getattr(error, "name", ""))
+    chain = [error]
+    while len(chain) < 20 and (earlier := chain[-1].__cause__ or chain[-1].__context__):
+        chain.append(earlier)
+    for link in chain:
+        if isinstance(link, OSError) and link.errno in _DENIALS:
+            return Cause.DENIED, str(link.filename or "")
+    for cause, pattern in _QUOTED_ERRORS.items():
+        if found := pattern.search(str(error)):
+            return cause, "".join(found.groups())
+    if isinstance(error, GradientError):
+        is_blank = error.report.findings[0].kind == "not-attempted"
+        return Cause.NOT_ATTEMPTED if is_blank else Cause.FINDING, ""
+    if tracebacks.is_blank(error):
+        return Cause.NOT_ATTEMPTED, ""
+    return Cause.ASSERTION if isinstance(error, AssertionError) else Cause.OTHER, ""
 
 
 def _line_in_the_test(error: BaseException) -> int:

@@ -2,7 +2,6 @@
 
 import json
 import queue
-import re
 import secrets
 import shutil
 import signal
@@ -11,44 +10,32 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from gradsmith.cpp import cache
 from gradsmith.errors import CommandError
 from gradsmith.sandbox import confinement, policy, processes
+from gradsmith.sandbox.cells import Cause, Cell, CellResult, Failure, Names, Role
 from gradsmith.sandbox.limits import MB, Limits
 from gradsmith.sandbox.monitor import INTERVAL, Monitor
-from gradsmith.storage.files import remove_tree
+from gradsmith.storage.files import files_in, remove_tree
 
 Reply = dict[str, Any]
 
-_NO_MEMORY = re.compile(r"\bMemoryError\b|can't allocate memory|std::bad_alloc")
-_KILLED = "was killed each time it ran"
+_RESULT = TypeAdapter(CellResult)
 _LEAST_FREE_DISK = 20 * MB
 
 
 @dataclass(frozen=True)
-class Cell:
-    source: str
-    #: "setup" and "test" cells are the lesson's own.
-    role: Literal["setup", "test", "student"]
-    #: The grade id. A cell that the student added has none.
-    name: str = ""
+class Workspace:
+    """What a notebook starts with."""
 
-
-@dataclass(frozen=True)
-class Result:
-    #: Whether the cell was seen to run to its end.
-    ok: bool
-    outputs: list[dict[str, Any]] = field(default_factory=list)
-    #: How the cell took its process down, if it did. Reads after "it".
-    accident: str = ""
-    #: What the cell replaced of the things that tests rely on.
-    tampered: list[str] = field(default_factory=list)
-    #: False if the submission's time ran out before this cell.
-    ran: bool = True
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    names: Names = Names()
 
 
 class Runner:
@@ -70,7 +57,7 @@ class Runner:
 
 
 class Sandbox:
-    """The conditions under which a lesson's submissions are run."""
+    """The conditions under which an assignment's submissions are run."""
 
     def __init__(self, runner: Runner, limits: Limits, secret: Sequence[str] = ()) -> None:
         self.runner, self.limits = runner, limits
@@ -80,16 +67,14 @@ class Sandbox:
         self.compiled: Path | None = None
 
     @contextmanager
-    def session(
-        self, files: Mapping[str, bytes], theirs: Sequence[str], cpp_cache: Path | None = None
-    ) -> Iterator["Session"]:
+    def session(self, cpp_cache: Path | None = None) -> Iterator["Session"]:
         """One submission's turn. Only trusted code may be given a `cpp_cache` to write to."""
         folder = Path(tempfile.mkdtemp(dir=self.runner.home))
         try:
             if cpp_cache is None:
                 cpp_cache = folder / "cache"
                 cache.branch(cpp_cache, cells_from=self.compiled)
-            yield Session(self, folder, files, theirs, cpp_cache)
+            yield Session(self, folder, cpp_cache)
         finally:
             remove_tree(folder)
         # What failed for want of space was not the student's mistake.
@@ -98,52 +83,59 @@ class Sandbox:
 
 
 class Session:
-    def __init__(
-        self,
-        sandbox: Sandbox,
-        folder: Path,
-        files: Mapping[str, bytes],
-        theirs: Sequence[str],
-        cpp_cache: Path,
-    ) -> None:
-        self._sandbox, self._folder, self._files = sandbox, folder, files
-        self._theirs, self._cpp_cache = list(theirs), cpp_cache
+    def __init__(self, sandbox: Sandbox, folder: Path, cpp_cache: Path) -> None:
+        self._sandbox, self._folder, self._cpp_cache = sandbox, folder, cpp_cache
         self._seconds_left = sandbox.limits.total_timeout
+        #: The first time, these may be the machine's doing, so the cell is run once more.
+        self._doubtful = {Cause.KILLED, Cause.IDLE, Cause.STALLED}
         #: Set this to a list, to have it filled with the modules that the cells import.
         self.modules: list[str] | None = None
 
-    def run(self, cells: Sequence[Cell]) -> list[Result]:
+    def run(
+        self, cells: Sequence[Cell], workspace: Workspace, left: dict[str, bytes] | None = None
+    ) -> list[CellResult]:
         """Run `cells` in order, in a new folder and process, and return a result for each.
 
-        After a cell kills its process, a new one replays the other cells that are not tests, and
+        After a cell ends its process, a new one replays the other cells that are not tests, and
         goes on from there. Once half the total time is gone, cells that the student added are
-        left out, so that they cannot use up the time of the tests.
+        left out, so that they cannot use up the time of the tests. `left` is given the files
+        that the folder holds at the end.
         """
-        results: dict[int, Result] = {}
+        results: dict[int, CellResult] = {}
         forgiven: set[int] = set()
         while self._seconds_left > 0:
             order = [
                 n
                 for n, cell in enumerate(cells)
-                if (n not in results or not (cell.role == "test" or results[n].accident))
+                if (n not in results or not (cell.role is Role.TEST or results[n].is_terminated))
                 and not self._is_left_out(cell)
             ]
             if all(n in results for n in order):
                 break
-            for n, result in zip(order, self._job([cells[n] for n in order]), strict=False):
-                if result.accident == _KILLED and n not in forgiven:
-                    forgiven.add(n)  # It may have been the machine's doing, or its owner's.
-                elif n not in results or result.accident:
+            seconds, done = (
+                self._seconds_left,
+                self._job([cells[n] for n in order], workspace, left),
+            )
+            for n, result in zip(order, done, strict=False):
+                if result.cause in self._doubtful and n not in forgiven:
+                    forgiven.add(n)
+                    self._seconds_left = seconds
+                elif n not in results or result.is_terminated:
                     results[n] = result
-        return [results.get(n, Result(False, ran=False)) for n in range(len(cells))]
+                    if result.cause is Cause.IDLE:  # Twice, so it is this code that waits.
+                        self._doubtful.discard(Cause.IDLE)
+        not_run = CellResult(Failure(Cause.NOT_RUN, f"{self._sandbox.limits.total_timeout:g}"))
+        return [results.get(n, not_run) for n in range(len(cells))]
 
     def _is_left_out(self, cell: Cell) -> bool:
         hurried = self._seconds_left < self._sandbox.limits.total_timeout / 2
-        return hurried and cell.role == "student" and not cell.name
+        return hurried and cell.role is Role.STUDENT and not cell.name
 
-    def _job(self, cells: list[Cell]) -> list[Result]:
+    def _job(
+        self, cells: list[Cell], workspace: Workspace, left: dict[str, bytes] | None
+    ) -> list[CellResult]:
         scratch = Path(tempfile.mkdtemp(dir=self._folder))
-        request = self._request(cells, scratch)
+        request = self._request(cells, workspace, scratch)
         process = self._sandbox.runner.processes.start()
         replies: queue.Queue[Reply | None] = queue.Queue()
         # Pipes cannot be read with a time limit on Windows. A queue can.
@@ -163,6 +155,9 @@ class Session:
             results = self._follow(cells, process, replies, scratch) if ready == {} else []
         finally:
             status = process.end()
+            if left is not None:
+                left.clear()
+                left.update(_files_left(scratch / "work", self._sandbox.limits.disk_mb * MB))
             remove_tree(scratch)
         if ready is None:
             raise self._sandbox.runner.processes.failure()
@@ -173,18 +168,18 @@ class Session:
             )
         return [_death(status) if result is None else result for result in results]
 
-    def _request(self, cells: list[Cell], scratch: Path) -> dict[str, Any]:
+    def _request(self, cells: list[Cell], workspace: Workspace, scratch: Path) -> dict[str, Any]:
         work, home = scratch / "work", scratch / "home"
         for folder in (work, home):
             folder.mkdir()
-        for name, data in self._files.items():
+        for name, data in workspace.files.items():
             with suppress(FileExistsError, NotADirectoryError, IsADirectoryError):
                 (work / name).parent.mkdir(parents=True, exist_ok=True)
                 (work / name).write_bytes(data)
         return {
             "token": secrets.token_hex(12),
             "cells": [asdict(cell) for cell in cells],
-            "theirs": self._theirs,
+            "names": asdict(workspace.names),
             "folder": str(work),
             "environment": policy.places(home) | {cache.CHOICE: str(self._cpp_cache)},
             "readable": self._sandbox.readable,
@@ -199,11 +194,11 @@ class Session:
         process: processes.Process,
         replies: "queue.Queue[Reply | None]",
         scratch: Path,
-    ) -> list[Result | None]:
-        """Results up to the first accident. None stands for a process that died by itself."""
+    ) -> list[CellResult | None]:
+        """Results up to the first termination. None stands for a process that died by itself."""
         private = [self._cpp_cache] if self._cpp_cache.is_relative_to(self._folder) else []
         monitor = Monitor(process, self._sandbox.limits, [scratch, *private])
-        results: list[Result | None] = []
+        results: list[CellResult | None] = []
         seconds = self._seconds_left
         for cell in cells:
             if results and (self._seconds_left <= 0 or self._is_left_out(cell)):
@@ -211,7 +206,7 @@ class Session:
             results.append(result := _await(replies, monitor))
             monitor.next_cell()
             self._seconds_left = seconds - monitor.seconds
-            if result is None or result.accident:
+            if result is None or result.is_terminated:
                 break
         else:
             if self.modules is not None:
@@ -219,35 +214,34 @@ class Session:
         return results
 
 
-def _await(replies: "queue.Queue[Reply | None]", monitor: Monitor) -> Result | None:
+def _await(replies: "queue.Queue[Reply | None]", monitor: Monitor) -> CellResult | None:
     while True:
         try:
             reply = replies.get(timeout=INTERVAL)
+            return None if reply is None else _RESULT.validate_python(reply)
+        except ValidationError:
+            return CellResult(
+                Failure(Cause.OTHER, error="Stopped", text="Its result is unreadable.")
+            )
         except queue.Empty:
             if excess := monitor.excess():
-                return Result(False, accident=excess)
-            continue
-        if reply is None:
-            return None
-        outputs, tampered = (_listed(reply.get(key)) for key in ("outputs", "tampered"))
-        outputs = [output for output in outputs if isinstance(output, dict)]
-        result = Result(reply.get("ok") is True, outputs, tampered=list(map(str, tampered)))
-        # The memory may still be held, so this process is of no use to the cells that follow.
-        last = outputs[-1] if outputs and not result.ok else {}
-        starved = _NO_MEMORY.search(f"{last.get('ename')} {last.get('evalue')}")
-        return replace(result, accident="ran out of memory") if starved else result
+                return CellResult(excess)
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def _death(status: int) -> Result:
+def _death(status: int) -> CellResult:
     if status in (-9, -signal.SIGTERM):
-        return Result(False, accident=_KILLED)
+        return CellResult(Failure(Cause.KILLED))
     if status < 0:
-        return Result(False, accident=f"crashed Python ({signal.strsignal(-status)})")
-    return Result(False, accident=f"made Python exit (status {status})")
+        return CellResult(Failure(Cause.CRASHED, str(signal.strsignal(-status))))
+    return CellResult(Failure(Cause.EXITED, str(status)))
+
+
+def _files_left(folder: Path, room: float) -> Iterator[tuple[str, bytes]]:
+    """The job has ended, so a link that `files_in` did not see cannot appear any more."""
+    with suppress(OSError, RecursionError):
+        for path in () if folder.is_symlink() else files_in(folder):
+            if (room := room - (folder / path).stat().st_size) >= 0:
+                yield path.as_posix(), (folder / path).read_bytes()
 
 
 def _relay(pipe: IO[bytes], token: str, most: int, replies: "queue.Queue[Reply | None]") -> None:

@@ -1,22 +1,18 @@
-"""Run a student's cells in IPython, and the lesson's own out of their reach.
-
-The lesson's cells are compiled before any of the student's has run, and executed without IPython's
-hooks, in a namespace of their own. Names pass between the two namespaces as if there were one,
-except that neither side can replace what the other has defined.
-"""
+"""Run a student's cells in IPython, and the instructor's without the hooks that IPython offers."""
 
 import ast
-import builtins
-import copy
-import dis
+import inspect
 import io
 import linecache
+import numbers
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from types import CodeType, ModuleType
+from types import CodeType, FrameType
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
@@ -24,12 +20,15 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from gradsmith.sandbox.cells import Cause, Cell, CellResult, Failure, Names, Role
 from gradsmith.sandbox.limits import Limits
+from gradsmith.sandbox.namespace import ExplicitGlobals, InstructorNamespace
 from gradsmith.sandbox.recording import TEST, Recorder
 from gradsmith.sandbox.tampering import Originals
 
-Reply = dict[str, Any]
-_ABSENT = object()
+_AWAITS = re.compile(r"\b(await|async)\b")
+#: Modules that write to stderr on their caller's behalf.
+_REPORTERS = ("logging", "traceback")
 _MAX_FIGURES = 3
 
 
@@ -45,6 +44,18 @@ class _Stream(io.TextIOBase):
 
     def close(self) -> None:
         """Later cells need it."""
+
+
+class _ErrorStream(_Stream):
+    """A test may fail by writing here. A warning, or a student's own message, costs nothing."""
+
+    def write(self, text: str) -> int:
+        frame: FrameType | None = sys._getframe(1)
+        while frame and frame.f_globals.get("__name__") in _REPORTERS:
+            frame = frame.f_back
+        if frame and isinstance(frame.f_globals, InstructorNamespace):
+            self._shell.complaint = (self._shell.complaint + text)[:1000]
+        return super().write(text)
 
 
 class _Publisher(DisplayPublisher):
@@ -66,6 +77,9 @@ class _Result(DisplayHook):
 class RecordingShell(InteractiveShell):
     recorder = Recorder()
     originals: Originals
+    complaint = ""
+    #: An error that a magic such as `%run` has shown, and not raised.
+    _shown_error: BaseException | None = None
 
     @classmethod
     def start(cls) -> "RecordingShell":
@@ -80,6 +94,7 @@ class RecordingShell(InteractiveShell):
 
     def showtraceback(self, *args: Any, **kwargs: Any) -> None:
         """The recorder describes the error instead."""
+        self._shown_error = sys.exception()
 
     showsyntaxerror = showindentationerror = showtraceback
 
@@ -96,56 +111,79 @@ class RecordingShell(InteractiveShell):
                 self.recorder.write(line)
 
     def prepare(
-        self, cells: list[dict[str, str]], theirs: list[str], limits: Limits
-    ) -> list[Callable[[], Reply]]:
-        """A step for each cell. `theirs` are the names that the answers are meant to define."""
-        self._limits, self._lesson = limits, _Lesson(self, set(theirs))
-        self._stream, self._publisher = _Stream(self), self.display_pub
+        self, cells: list[Cell], names: Names, limits: Limits
+    ) -> list[Callable[[], CellResult]]:
+        """A step for each cell. The instructor's are compiled before any of the student's runs."""
+        self._limits, self._publisher = limits, self.display_pub
+        self._streams = _Stream(self), _ErrorStream(self)
+        self._namespace = InstructorNamespace(self.user_ns, names, self.get_ipython)
+        self._uses_await = any(self._awaits(cell.source) for cell in cells)
         steps = [
-            partial(self._students, cell["source"])
-            if cell["role"] == "student"
-            else partial(self._lessons, self._compiled(cell, number), cell["role"] == "test")
-            for number, cell in enumerate(cells)
+            partial(self._run_students, cell.source)
+            if cell.role is Role.STUDENT
+            else partial(self._run_instructors, self._compiled(cell, n), cell.role is Role.TEST)
+            for n, cell in enumerate(cells)
         ]
         return [partial(self._recorded, step) for step in steps]
 
-    def _compiled(self, cell: dict[str, str], number: int) -> list[CodeType] | SyntaxError:
-        source, name = self.transform_cell(cell["source"]), TEST
-        if cell["role"] != "test":  # With no source on record, no traceback quotes a hidden test.
+    def _awaits(self, source: str) -> bool:
+        with suppress(Exception):
+            code = _AWAITS.search(source) and self.transform_cell(source)
+            return bool(code and self.should_run_async(source, transformed_cell=code))
+        return False
+
+    def _in_the_loop(self, action: Callable[[], Any]) -> Any:
+        """A notebook that awaits may start a task in any cell, since a kernel's loop is running."""
+
+        async def call() -> Any:
+            return action()
+
+        return self.loop_runner(call()) if self._uses_await else action()
+
+    def _compiled(self, cell: Cell, number: int) -> list[CodeType] | SyntaxError:
+        """Its statements, and then the expression that it ends in, if it does."""
+        source, name = self.transform_cell(cell.source), TEST
+        if cell.role is not Role.TEST:  # With no source on record, no traceback quotes a test.
             name = f"<lesson cell {number}>"
             linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        build = partial(compile, flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
         try:
             tree = ast.parse(source, name)
+            if "global" in source or ":=" in source:
+                tree = ast.fix_missing_locations(ExplicitGlobals().visit(tree))
             shown = not source.rstrip().endswith(";") and tree.body
             last = tree.body.pop() if shown and isinstance(tree.body[-1], ast.Expr) else None
-            codes = [compile(tree, name, "exec", dont_inherit=True)]
+            codes = [build(tree, name, "exec")]
             if isinstance(last, ast.Expr):
-                codes.append(compile(ast.Expression(last.value), name, "eval", dont_inherit=True))
+                codes.append(build(ast.Expression(last.value), name, "eval"))
         except SyntaxError as error:
             return error
         return codes
 
-    def _recorded(self, step: Callable[[list[str]], None]) -> Reply:
+    def _recorded(self, step: Callable[[], CellResult]) -> CellResult:
         text = int(self._limits.output_kb * 1000)
         self.recorder = recorder = Recorder(text, self._limits.output_bytes // 2)
-        sys.stdout = sys.stderr = self._stream
-        ok, tampered = False, list[str]()
+        sys.stdout, sys.stderr = self._streams
+        self._shown_error, self.complaint = None, ""
+        self._tampered, self._shadowed = list[str](), list[str]()
         try:
-            step(tampered)
-            ok = True
+            result = step()
         except BaseException as error:
+            result = CellResult(Failure(Cause.OTHER, error=type(error).__name__))
             with suppress(Exception):  # An exception's own methods may raise.
-                recorder.error(error)
-        return {"ok": ok, "outputs": recorder.outputs, "tampered": tampered}
+                result = CellResult(recorder.failure(error), shadowed=self._shadowed)
+        return replace(result, outputs=recorder.outputs, tampered=self._tampered)
 
-    def _students(self, source: str, tampered: list[str]) -> None:
+    def _run_students(self, source: str) -> CellResult:
+        run = partial(self.run_cell, source, store_history=False)
         try:
-            result = self.run_cell(source, store_history=False)
+            result = run() if self._uses_await and self._awaits(source) else self._in_the_loop(run)
         finally:
-            tampered += self.originals.restore()
+            self._tampered = self.originals.restore()
         with suppress(Exception):
             self._show_figures()
         result.raise_error()
+        return CellResult(None)
 
     def _show_figures(self) -> None:
         """As a notebook does at the end of a cell."""
@@ -155,70 +193,43 @@ class RecordingShell(InteractiveShell):
                 self.recorder.display({"image/png": png.getvalue(), "text/plain": "A figure"}, {})
             pyplot.close("all")
 
-    def _lessons(
-        self, codes: list[CodeType] | SyntaxError, is_test: bool, tampered: list[str]
-    ) -> None:
+    def _run_instructors(self, codes: list[CodeType] | SyntaxError, is_test: bool) -> CellResult:
         if isinstance(codes, SyntaxError):
             raise codes
-        self.display_pub = self._publisher
+        namespace, students = self._namespace, (self.user_module, self.user_ns)
+        namespace.begin_cell(is_test=is_test)
+        self._shadowed = namespace.shadowed(dict.fromkeys(_names_in(codes)))
+        self.display_pub, module = self._publisher, type("Module", (), {})()
+        module.__dict__ = namespace
+        self.user_module, self.user_ns = module, namespace  # For magics.
         try:
-            with self._lesson.entered(codes[0]) as namespace:
-                value = [eval(code, namespace) for code in codes][-1]
+            for code in codes:
+                if code.co_flags & inspect.CO_COROUTINE:
+                    value = self.loop_runner(eval(code, namespace))
+                else:
+                    value = self._in_the_loop(partial(eval, code, namespace))
         finally:
-            tampered += self.originals.restore()
+            self._tampered = self.originals.restore()
+            self.user_module, self.user_ns = students
+            namespace.end_cell()
+        if self._shown_error:
+            raise self._shown_error
         if not is_test:
-            self.originals.include(self._lesson.own_values(), "__main__")
+            self.originals.include(namespace.kept_values(), "__main__")
+            with suppress(Exception):
+                self._show_figures()
+        result = CellResult(None, complaint=self.complaint)
         if value is not None:
-            self.recorder.display({"text/plain": repr(value)}, {}, "execute_result")
+            self.recorder.display({"text/plain": (text := repr(value))}, {})
+            with suppress(ValueError):
+                return replace(result, number=float(text), is_plain_number=True)
+            if isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
+                with suppress(Exception):
+                    return replace(result, number=float(value))
+        return result
 
 
-class _Lesson:
-    """The namespace of the lesson's own cells."""
-
-    def __init__(self, shell: InteractiveShell, theirs: set[str]) -> None:
-        self._shell, self._theirs = shell, theirs
-        self._module, self._students = ModuleType("__main__"), shell.user_module
-        self._names = vars(self._module)
-        self._names.update(__builtins__=builtins, get_ipython=shell.get_ipython)
-        self._reserved = {*self._names, *vars(builtins)}
-        self._defined: set[str] = set()
-        #: What the student's namespace was last given. A helper of their own is not replaced.
-        self._lent: dict[str, Any] = {}
-        #: Copies of containers with upper-case names, such as a lesson's RULES.
-        self._constants: dict[str, Any] = {}
-
-    def own_values(self) -> list[Any]:
-        return [self._names[name] for name in self._defined - self._theirs if name in self._names]
-
-    @contextmanager
-    def entered(self, code: CodeType) -> Iterator[dict[str, Any]]:
-        names, students = self._names, vars(self._students)
-        for name, value in list(students.items()):
-            if name in self._theirs or not (name in self._defined or name in self._reserved):
-                names[name] = value
-        names.update({name: _copied(value) for name, value in self._constants.items()})
-        before = dict(names)
-        self._shell.user_module, self._shell.user_ns = self._module, names  # For magics.
-        try:
-            yield names
-        finally:
-            self._shell.user_module, self._shell.user_ns = self._students, students
-            stored = {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_NAME"}
-            for name, value in list(names.items()):
-                if name in stored or before.get(name, _ABSENT) is not value:
-                    self._defined.add(name)
-                    lent = self._lent.get(name, _ABSENT)
-                    if students.get(name, lent) is lent or name in self._theirs:
-                        students[name] = self._lent[name] = value
-                    self._constants.pop(name, None)
-                if name.isupper() and name in self._defined and name not in self._theirs:
-                    self._constants[name] = _copied(value)
-
-
-def _copied(value: Any) -> Any:
-    """Plain containers are copied at every depth. What they hold is shared."""
-    if type(value) is dict:
-        return {key: _copied(item) for key, item in value.items()}
-    if type(value) is list:
-        return list(map(_copied, value))
-    return copy.copy(value) if type(value) is set else value
+def _names_in(codes: list[CodeType]) -> Iterator[str]:
+    for code in codes:
+        yield from code.co_names
+        yield from _names_in([part for part in code.co_consts if isinstance(part, CodeType)])

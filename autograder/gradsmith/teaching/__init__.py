@@ -11,8 +11,7 @@ def configure(config: Any, config_file: str | Path) -> None:
 
     Settings made after this call override it.
     """
-    # Imported here because the worker that runs students' code lives below this package, and
-    # has no use for nbgrader.
-    from gradsmith.teaching.settings import apply
+    # Imported here, since every module of this package loads this one first.
+    from gradsmith.teaching.nbgrader_plugin import plug_in
 
-    apply(config, Path(config_file).resolve().parent)
+    plug_in(config, Path(config_file).resolve().parent)

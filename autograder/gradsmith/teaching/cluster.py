@@ -1,44 +1,47 @@
-"""Hand the same scripts to a Dask cluster. Each carries its files, so no disk need be shared."""
+"""Grade on a Dask cluster. Each task carries its files, so no disk need be shared."""
 
 import atexit
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from gradsmith.errors import CommandError
 from gradsmith.sandbox import confinement
 from gradsmith.sandbox.session import Runner
-from gradsmith.teaching.grading.execute import Lesson, Marker, Marking, Script, versions
-
-if TYPE_CHECKING:
-    from gradsmith.teaching.executors import Hire, Say, Workers
+from gradsmith.teaching.classroom.submissions import SubmittedFiles
+from gradsmith.teaching.grading.execute import Grader, GradingConfig, versions
+from gradsmith.teaching.records.result import GradedSubmission
+from gradsmith.teaching.workers import Say, Workers, warn_if_unconfined
 
 SECONDS_WITHOUT_WORKERS = 60
 
 _lock = threading.Lock()
-#: On a worker: the runner, and the markers of the latest runs of `gradsmith grade`.
+#: On a worker: the runner, and the graders of the latest runs of `gradsmith grade`.
 _runners: list[Runner] = []
-_markers: dict[str, Marker] = {}
+_graders: dict[str, Grader] = {}
 
 
 def _about() -> tuple[dict[str, str], str]:
     return versions(), confinement.why_unavailable()
 
 
-def _mark(run: str, lesson: Lesson, script: Script, about: tuple[dict[str, str], str]) -> Marking:
+def _grade(
+    run: str, config: GradingConfig, about: tuple[dict[str, str], str], files: SubmittedFiles
+) -> GradedSubmission:
     with _lock:
-        if run not in _markers:
+        if run not in _graders:
             _must_match(about, _about())
             if not _runners or not _runners[-1].processes.is_alive():
                 _runners.append(Runner())
                 atexit.register(_runners[-1].close)
-            _markers[run] = Marker(_runners[-1], lesson)
-            for old in list(_markers)[:-8]:
-                del _markers[old]
-        marker = _markers[run]
-    return marker.mark(script)
+            _graders[run] = Grader(_runners[-1], config)
+            for old in list(_graders)[:-8]:
+                del _graders[old]
+        grader = _graders[run]
+    return grader.grade_submission(files)
 
 
 def _must_match(wanted: tuple[dict[str, str], str], found: tuple[dict[str, str], str]) -> None:
@@ -50,43 +53,37 @@ def _must_match(wanted: tuple[dict[str, str], str], found: tuple[dict[str, str],
         raise CommandError(f"A worker that joined later cannot confine code: {found[1]}.")
 
 
-def at(address: str, say: "Say") -> "Hire":
+@contextmanager
+def at(address: str, config: GradingConfig, say: Say) -> Iterator[Workers]:
     try:
         from distributed import Client
     except ModuleNotFoundError:
         raise CommandError("--scheduler needs Dask: pip install 'gradsmith[cluster]'.") from None
-    from gradsmith.teaching.executors import Workers, unconfined
-
-    @contextmanager
-    def hire(lesson: Lesson) -> Iterator["Workers"]:
+    try:
+        client = Client(address, timeout=15, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise CommandError(f"No Dask scheduler answers at {address} ({error}).") from None
+    with client:
+        capacity = _Capacity(client, address, say)
+        while not capacity.threads():
+            time.sleep(1)
         try:
-            client = Client(address, timeout=15, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise CommandError(f"No Dask scheduler answers at {address} ({error}).") from None
-        with client:
-            capacity = _Capacity(client, address, say)
-            while not capacity.threads():
-                time.sleep(1)
-            try:
-                found, ours = client.run(_about), _about()[0]
-            except ImportError as error:
-                raise CommandError(f"Install gradsmith on every worker ({error}).") from None
-            about = ours, next((obstacle for _, obstacle in found.values() if obstacle), "")
-            for theirs in found.values():
-                _must_match(about, theirs)
-            if warning := unconfined(lesson.limits, about[1], " on the workers"):
-                say(warning)
-            executor = client.get_executor(pure=False)
-            yield Workers(
-                lambda script: executor.submit(_mark, client.id, lesson, script, about),
-                lambda: max(1, capacity.threads()),
-            )
-
-    return hire
+            found, ours = client.run(_about), _about()[0]
+        except ImportError as error:
+            raise CommandError(f"Install gradsmith on every worker ({error}).") from None
+        about = ours, next((reason for _, reason in found.values() if reason), "")
+        for theirs in found.values():
+            _must_match(about, theirs)
+        warn_if_unconfined(config.limits, about[1], say, " on the workers")
+        yield Workers(
+            client.get_executor(pure=False),
+            partial(_grade, client.id, config, about),
+            lambda: max(1, capacity.threads()),
+        )
 
 
 class _Capacity:
-    def __init__(self, client: Any, address: str, say: "Say") -> None:
+    def __init__(self, client: Any, address: str, say: Say) -> None:
         self._client, self._address, self._say = client, address, say
         self._threads, self._asked, self._seen = -1, 0.0, time.monotonic()
 

@@ -1,96 +1,58 @@
-"""Where each student stands on a lesson. The export, the feedback and the report all say this."""
+"""A student's mark, from tests, marks given by hand, and lateness. Every route shows this one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
+from enum import StrEnum
 
-from gradsmith.storage import notebooks
-from gradsmith.storage.notebooks import grade_id, grading_of
-from gradsmith.teaching import pipeline
+from gradsmith.errors import CommandError
+from gradsmith.storage.versioned import DamagedFileError
 from gradsmith.teaching.classroom import importing, late
 from gradsmith.teaching.classroom.importing import Receipt
 from gradsmith.teaching.classroom.roster import Roster, Student
-from gradsmith.teaching.course import options, times
+from gradsmith.teaching.classroom.submissions import SubmittedFiles
+from gradsmith.teaching.course.assignment import Assignment, Part
 from gradsmith.teaching.course.folder import Course
-from gradsmith.teaching.course.master import Master
-from gradsmith.teaching.grading import read
-from gradsmith.teaching.records import registry, result
-from gradsmith.teaching.records.gradebook import Ledger
-from gradsmith.teaching.records.result import Record
-
-MISSING = "nothing handed in"
-UNGRADED = "not graded yet"
-OUTDATED = "changed since it was graded"
-FLAGGED = "flagged"
-UNMARKED = "waiting for marks by hand"
-UNTIMED = "lateness unknown"
-REMEDIES = {
-    UNGRADED: "Run `gradsmith grade`.",
-    OUTDATED: "Run `gradsmith grade`.",
-    FLAGGED: "`gradsmith grade` says why.",
-    UNMARKED: "Mark them in Formgrader.",
-    UNTIMED: "Give `gradsmith late` --handed-in or --assume-days, or `roster` a new worksheet.",
-}
+from gradsmith.teaching.records import result
+from gradsmith.teaching.records.gradebook import AssignmentBook, Entry
+from gradsmith.teaching.records.result import GradedSubmission
 
 
-@dataclass(frozen=True)
-class Part:
-    """An exercise, or a question that is marked by hand."""
+class MarkStatus(StrEnum):
+    """Only the first has a mark. The values are those of the export's `status` column."""
 
-    name: str
-    title: str
-    #: The grade ids of its answer cells, and the points of each cell that carries some.
-    answers: list[str]
-    points: dict[str, float]
-    by_hand: bool = False
-
-    @property
-    def maximum(self) -> float:
-        return sum(self.points.values())
-
-
-def parts_of(master: Master) -> list[Part]:
-    exercises = {grade_id(a[0]): (a, t) for a, t in notebooks.exercises_in(master.template)}
-    covered = {grade_id(test) for _, tests in exercises.values() for test in tests}
-    parts, heading = [], ""
-    for cell in master.template.cells:
-        name, grading = grade_id(cell), grading_of(cell)
-        if cell.cell_type == "markdown" and not grading.get("solution"):
-            headings = [line for line in cell.source.splitlines() if line.startswith("##")]
-            heading = headings[-1].strip("# ").replace("`", "") if headings else heading
-        if name in exercises:
-            answers, tests = exercises[name]
-            points = {grade_id(test): master.points[grade_id(test)] for test in tests}
-            parts.append(Part(name, heading or name, list(map(grade_id, answers)), points))
-            heading = ""
-        if (grading.get("grade") or grading.get("task")) and name not in covered:
-            by_hand = name not in master.points
-            title = f"Written question ({name})" if by_hand else name
-            label = f"{name} (by hand)" if name in exercises else name
-            parts.append(Part(label, title, [name], {name: float(grading["points"])}, by_hand))
-    return parts
+    MARKED = "marked"
+    MISSING = "nothing handed in"
+    UNGRADED = "not graded yet"
+    OUTDATED = "changed since it was graded"
+    DAMAGED = "its record in .gradsmith/results is damaged"
+    FLAGGED = "flagged"
+    UNCONFIRMED = "marks by hand need confirming"
+    UNMARKED = "waiting for marks by hand"
+    UNTIMED = "lateness unknown"
 
 
 @dataclass
-class Standing:
+class Mark:
     student: Student
-    #: Why there is no final mark, or "".
-    obstacle: str = ""
-    #: By grade id. Empty unless they are the marks of the work that is now handed in.
+    status: MarkStatus = MarkStatus.MARKED
+    #: By key. Empty unless they are the scores of the work that is now handed in.
     scores: dict[str, float | None] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
-    #: The tests whose automatic mark the instructor has replaced.
+    #: The tests whose automatic score the instructor has replaced.
     overruled: set[str] = field(default_factory=set)
-    record: Record | None = None
+    #: The hand marks that are withheld: because the answer has changed, or they are too high.
+    outdated: list[str] = field(default_factory=list)
+    too_high: list[str] = field(default_factory=list)
+    graded: GradedSubmission | None = None
     receipt: Receipt | None = None
     when: datetime | None = None
     days_late: int | None = 0
     penalty: float = 0
 
     def score(self, part: Part) -> float | None:
-        scores = [self.scores.get(name) for name in part.points]
+        scores = [self.scores.get(key) for key in part.points]
         return None if None in scores else round(sum(filter(None, scores)), 6)
 
     @property
@@ -100,88 +62,123 @@ class Standing:
 
     @property
     def final(self) -> float | None:
-        return None if self.obstacle else round(self.total - self.penalty, 6)
+        return round(self.total - self.penalty, 6) if self.status is MarkStatus.MARKED else None
 
-
-class Standings:
-    def __init__(self, course: Course, master: Master) -> None:
-        self.course, self.master, self.parts = course, master, parts_of(master)
-        self.maximum = sum(part.maximum for part in self.parts)
-        self.roster, self.policy = Roster(course), late.load(course, master.name)
-        self._limits, self._digest = options.limits(course), pipeline.digest_of(master)
-        self._receipts = importing.receipts(course, master.name)
-
-    def all(self, handed_in: Mapping[str, str] | None = None) -> Iterator[Standing]:
-        """`handed_in` has Moodle's times by participant, where they are newer than the roster's."""
-        folders = read.find(self.course, self.master, self._limits)
-        registry.ensure_known(self.course, self.master)
-        with self.course.gradebook() as gradebook:
-            ledger = Ledger(gradebook, self.master.name)
-            for name, student in sorted(self.roster.students.items()):
-                standing = Standing(student, receipt=self._receipts.get(name))
-                self._mark(standing, ledger, folders.get(name))
-                if standing.obstacle != MISSING:
-                    self._time(standing, ledger, folders.get(name), handed_in or {})
-                yield standing
-
-    def _mark(self, standing: Standing, ledger: Ledger, folder: Path | None) -> None:
-        name = standing.student.id
-        marks, record = ledger.marks(name), result.load(self.course, self.master.name, name)
-        scores = {test: mark.score for test, mark in marks.items()}
-        if record and folder and self._is_outdated(record, folder):
-            standing.obstacle = OUTDATED
-            return
-        standing.record = record
-        if all(scores.get(test) is None for test in self.master.points or scores):
-            standing.obstacle = (
-                FLAGGED if record and record.score is None else UNGRADED if folder else MISSING
-            )
-            if not (record and record.verdicts):
-                return
-        standing.scores, standing.comments = scores, ledger.comments(name)
-        standing.overruled = {
-            t for t in self.master.points if t in marks and marks[t].manual is not None
+    @property
+    def notes(self) -> list[str]:
+        """All that the instructor should know, in words."""
+        withheld = {
+            "The answer to {} has changed since it was marked by hand.": self.outdated,
+            "The mark given by hand for {} is above its maximum.": self.too_high,
         }
-        if any(scores.get(test) is None for test in self.master.points):
-            standing.obstacle = standing.obstacle or FLAGGED
-        elif None in scores.values():
-            standing.obstacle = UNMARKED
+        return [
+            f"{reason.format(', '.join(keys))} That mark is withheld until you confirm it."
+            for reason, keys in withheld.items()
+            if keys
+        ] + list(map(str, self.graded.notes if self.graded else ()))
 
-    def _is_outdated(self, record: Record, folder: Path) -> bool:
-        if not record.delivery:
-            return False
-        with suppress(OSError):
-            if (
-                record.delivery
-                == read.gather(self.course, self.master, folder, self._limits).digest
-            ):
-                return not record.lesson.startswith(self._digest)
-        return True
 
-    def _time(
-        self, standing: Standing, ledger: Ledger, folder: Path | None, handed_in: Mapping[str, str]
+class ClassMarks:
+    def __init__(
+        self,
+        course: Course,
+        assignment: Assignment,
+        book: AssignmentBook,
+        files_of: Callable[[str], SubmittedFiles | None],
     ) -> None:
-        policy, student, receipt = self.policy, standing.student, standing.receipt
-        stamped, extension, nbgraders_penalty = ledger.lateness(student.id)
-        with suppress(ValueError, OSError):
-            if student.id in policy.handed_in:
-                standing.when = datetime.fromisoformat(policy.handed_in[student.id])
-            elif folder and (folder / read.TIMESTAMP).exists():
-                text = notebooks.decode((folder / read.TIMESTAMP).read_bytes())
-                standing.when = times.in_utc(times.parse(text))
-            elif receipt and receipt.platform == "moodle":
+        self.course, self.assignment, self.book, self.files_of = course, assignment, book, files_of
+        self.maximum = sum(assignment.maxima.values())
+        self.roster, self.policy = Roster(course), late.load(course, assignment.name)
+        self._receipts = importing.receipts(course, assignment.name)
+
+    def all(self, handed_in: Mapping[str, str] | None = None) -> Iterator[Mark]:
+        """`handed_in` has Moodle's times by participant, where they are newer than the roster's."""
+        return (self.of(name, handed_in) for name in sorted(self.roster.students))
+
+    def of(self, name: str, handed_in: Mapping[str, str] | None = None) -> Mark:
+        student = self.roster.students.get(name, Student(name))
+        mark = Mark(student, receipt=self._receipts.get(name))
+        entry, files = self.book.read(name), self.files_of(name)
+        mark.status = self._score(mark, entry, files)
+        if mark.status is not MarkStatus.MISSING:
+            self._apply_lateness(mark, entry, files, handed_in or {})
+        return mark
+
+    def shown(self, mark: Mark) -> str:
+        if mark.final is None:
+            return f"no mark ({mark.status})"
+        penalty = f", after {mark.penalty:g} off for lateness" * bool(mark.penalty)
+        return f"mark {mark.final:g} / {self.maximum:g}{penalty}"
+
+    def nothing_to_show(self, everyone: list[Mark]) -> CommandError:
+        name, is_damaged = (
+            self.assignment.name,
+            any(m.status is MarkStatus.DAMAGED for m in everyone),
+        )
+        cause = " A record in .gradsmith/results is damaged." * is_damaged
+        return CommandError(
+            f"No work on {name} has current marks.{cause} Run `gradsmith grade {name}`."
+        )
+
+    def _score(self, mark: Mark, entry: Entry, files: SubmittedFiles | None) -> MarkStatus:
+        try:
+            graded = result.load(self.course, self.assignment.name, mark.student.id)
+        except DamagedFileError:
+            return MarkStatus.DAMAGED
+        if graded is None and (files or not entry.grades):
+            return MarkStatus.UNGRADED if files else MarkStatus.MISSING
+        if graded and not self._is_current(graded, entry, files):
+            return MarkStatus.OUTDATED
+        mark.graded, to_confirm = graded, graded.to_confirm if graded else {}
+        for key, most in self.assignment.maxima.items() if entry.grades else ():
+            mark.scores[key] = None
+            if (grade := entry.grades.get(key)) is None:
+                continue
+            base = grade.auto if grade.manual is None else grade.manual
+            if base is not None and base > most:
+                mark.too_high.append(key)
+            elif grade.needs_manual_grade and key in to_confirm and to_confirm[key] == grade.manual:
+                mark.outdated.append(key)
+            elif base is not None or not most:
+                mark.scores[key] = (base or 0) + (grade.extra or 0)
+            if grade.manual is not None and key in self.assignment.tests:
+                mark.overruled.add(key)
+        mark.comments = {k: text for k, text in entry.comments.items() if k not in mark.outdated}
+        unscored = {key for key, score in mark.scores.items() if score is None}
+        if graded and not graded.is_readable and (unscored or not mark.scores):
+            mark.scores = {}
+            return MarkStatus.FLAGGED
+        if (unscored - {*mark.outdated, *mark.too_high}) & self.assignment.tests.keys():
+            return MarkStatus.FLAGGED
+        if mark.outdated or mark.too_high:
+            return MarkStatus.UNCONFIRMED
+        return MarkStatus.UNMARKED if unscored else MarkStatus.MARKED
+
+    def _is_current(
+        self, graded: GradedSubmission, entry: Entry, files: SubmittedFiles | None
+    ) -> bool:
+        """Work that has been archived since it was graded keeps its mark."""
+        digests = graded.files_digest, graded.assignment_digest
+        is_same = files is None or digests == (files.digest, self.assignment.digest)
+        return is_same and entry.agrees_with(graded)
+
+    def _apply_lateness(
+        self, mark: Mark, entry: Entry, files: SubmittedFiles | None, handed_in: Mapping[str, str]
+    ) -> None:
+        policy, student, receipt = self.policy, mark.student, mark.receipt
+        with suppress(ValueError):
+            mark.when = policy.handed_in.get(student.id)
+            mark.when = mark.when or (files.submitted_at(self.assignment.name) if files else None)
+            if mark.when is None and receipt and receipt.platform == "moodle":
                 known = (handed_in.get(receipt.key), student.participants.get(receipt.key))
                 current = (text for text in known if text and text != receipt.earlier_time)
-                standing.when = policy.read(next(current, ""))
-            else:
-                standing.when = stamped
+                mark.when = policy.read(next(current, ""))
+            mark.when = mark.when or entry.timestamp
         on_time = receipt and receipt.platform == "canvas" and not receipt.late
-        if standing.when or not on_time:
-            standing.days_late = policy.days_late(
-                policy.deadline(student.id, extension), standing.when
-            )
-        if standing.days_late is None and policy.percent_a_day:
-            standing.obstacle = standing.obstacle or UNTIMED
-        lost = (standing.days_late or 0) * policy.percent_a_day / 100 * self.maximum
-        lost = lost if policy.percent_a_day else nbgraders_penalty or 0
-        standing.penalty = round(min(lost, standing.total), 6)
+        if mark.when or not on_time:
+            deadline = policy.deadline(student.id, entry.extension)
+            mark.days_late = policy.days_late(deadline, mark.when)
+        if mark.days_late is None and policy.percent_a_day and mark.status is MarkStatus.MARKED:
+            mark.status = MarkStatus.UNTIMED
+        lost = (mark.days_late or 0) * policy.percent_a_day / 100 * self.maximum
+        mark.penalty = round(min(lost if policy.percent_a_day else entry.penalty, mark.total), 6)

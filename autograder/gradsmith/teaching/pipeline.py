@@ -1,214 +1,175 @@
-"""One lesson's grading, a submission at a time: all that comes before its run, and all after."""
+"""Grade a class: gather the files here, grade them on the workers, and store the records here."""
 
-import hashlib
-import json
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nbformat import NotebookNode
 from nbgrader.preprocessors import AssignLatePenalties
-from nbgrader.utils import compute_checksum
 
-from gradsmith.checking.findings import one_line
 from gradsmith.errors import CommandError
-from gradsmith.sandbox.limits import Limits
-from gradsmith.storage import notebooks
-from gradsmith.storage.files import files_in, write_atomically
-from gradsmith.storage.notebooks import grade_id, grading_of
-from gradsmith.teaching.course import times
+from gradsmith.storage.versioned import DamagedFileError
+from gradsmith.teaching.classroom.roster import Student
+from gradsmith.teaching.classroom.submissions import SubmittedFiles, can_be_stored
+from gradsmith.teaching.course import options
+from gradsmith.teaching.course.assignment import Assignment
 from gradsmith.teaching.course.folder import QUIET, Course
-from gradsmith.teaching.course.master import Master
-from gradsmith.teaching.grading import plan, read, score
-from gradsmith.teaching.grading.execute import Lesson, Marking, Script, versions
-from gradsmith.teaching.grading.match_answers import rebuild
-from gradsmith.teaching.grading.read import TIMESTAMP, Submission
-from gradsmith.teaching.records import result
-from gradsmith.teaching.records.gradebook import Ledger
-from gradsmith.teaching.records.result import Record
+from gradsmith.teaching.grading import read
+from gradsmith.teaching.grading.execute import GradingConfig
+from gradsmith.teaching.marks import ClassMarks, Mark, MarkStatus
+from gradsmith.teaching.publish import notebook as graded_notebook
+from gradsmith.teaching.records import registry, result
+from gradsmith.teaching.records.gradebook import Entry
+from gradsmith.teaching.records.notes import NoteKind
+from gradsmith.teaching.records.result import GradedSubmission
+from gradsmith.teaching.workers import Workers
 
-_MAX_RIVALS = 5
+#: What is graded within this many seconds goes into the gradebook together.
+BATCH_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class Outcome:
-    student: str
-    #: None if the work is flagged: it has no score, and the instructor has to look.
-    score: float | None
-    notes: list[str]
-    #: Whether an earlier result still held, so that nothing was run.
+    mark: Mark
+    graded: GradedSubmission
+    #: Whether an earlier record still held, so that nothing was run.
     unchanged: bool = False
-    #: The tests whose marks this run changed, with the marks before and after.
-    changes: tuple[tuple[str, float | None, float | None], ...] = ()
-    score_before: float | None = None
+    #: The tests' scores before this run, if they had any.
+    before: Mapping[str, float | None] | None = None
+
+    @property
+    def student(self) -> str:
+        return self.mark.student.id
 
 
-@dataclass(frozen=True)
-class Ready:
-    """A submission that has yet to be run."""
-
-    student: str
-    digest: str
-    submission: Submission
-    notebook: NotebookNode
-    script: Script
+def find_work(course: Course, config: GradingConfig) -> dict[str, Path]:
+    """Each student's folder for the assignment."""
+    students = read.students_in(course)
+    found = ((s, read.locate(course, config.assignment, config.limits, s)) for s in students)
+    return {student: folder for student, folder in found if folder}
 
 
-def digest_of(master: Master) -> str:
-    """Of all in a master that bears on a mark. Prose and demonstrations do not."""
-    run = plan.cells_to_run(master.template)
-    counted = (
-        cell for cell in master.template.cells if cell in run or grading_of(cell).get("grade")
-    )
-    cells = [(cell.source, grading_of(cell)) for cell in counted]
-    files = [(p.as_posix(), hashlib.sha256(data).hexdigest()) for p, data in master.files.items()]
-    editable = sorted(path.as_posix() for path in master.editable)
-    return hashlib.sha256(json.dumps([cells, files, editable], sort_keys=True).encode()).hexdigest()
+@contextmanager
+def open_marks(
+    course: Course, assignment: Assignment, *, to_grade: bool = False
+) -> Iterator[ClassMarks]:
+    limits = options.limits(course)
+
+    def files_of(student: str) -> SubmittedFiles | None:
+        folder = read.locate(course, assignment, limits, student)
+        return read.gather(course, assignment, limits, folder) if folder else None
+
+    with registry.opened(course, assignment, to_grade=to_grade) as book:
+        yield ClassMarks(course, assignment, book, files_of)
 
 
-def describe(course: Course, master: Master, limits: Limits) -> Lesson:
-    return Lesson(
-        master.name,
-        f"{digest_of(master)} {json.dumps(versions())}",
-        master.theirs,
-        plan.write(master, master.with_tests(master.answers)),
-        plan.write(master, master.template),
-        limits,
-        course.secrets(),
-    )
+class Pipeline:
+    """Whoever uses it holds the assignment's lock."""
 
+    def __init__(self, marks: ClassMarks, config: GradingConfig, workers: Workers) -> None:
+        self._course, self._book, self._assignment = marks.course, marks.book, config.assignment
+        self._marks, self._config, self._workers = marks, config, workers
 
-def _may_owe_to_limits(marking: Marking, said: list[str]) -> bool:
-    signs = ("Errno", "No module named", "notebook_mb")
-    stopped = any(result.accident or not result.ran for result in marking.results)
-    return stopped or any(sign in text for sign in signs for text in said)
+    def grade(self, folders: Mapping[str, Path], *, force: bool = False) -> Iterator[Outcome]:
+        """An outcome for each student, once it is stored. Only a few are in memory at a time."""
+        waiting = list(folders.items())[::-1]
+        running: dict[Future[GradedSubmission], tuple[str, SubmittedFiles]] = {}
+        batch: dict[str, GradedSubmission] = {}
+        stored_at = -BATCH_SECONDS
+        while waiting or running:
+            capacity = self._workers.capacity()
+            while waiting and len(running) < 2 * capacity:
+                student, folder = waiting.pop()
+                files = read.gather(self._course, self._assignment, self._config.limits, folder)
+                if not can_be_stored(student):
+                    graded = self._config.ungraded(files, NoteKind.BAD_FOLDER_NAME())
+                    yield Outcome(Mark(Student(student), MarkStatus.FLAGGED, graded=graded), graded)
+                elif not force and (earlier := self._still_valid(student, files)):
+                    yield Outcome(self._marks.of(student), earlier, unchanged=True)
+                else:
+                    future = self._workers.executor.submit(self._workers.grade, files)
+                    running[future] = student, files
+            for future in wait(running, BATCH_SECONDS, FIRST_COMPLETED).done:
+                student, files = running.pop(future)
+                batch[student] = self._graded_by(future, files)
+            if batch and (not running or time.monotonic() - stored_at >= BATCH_SECONDS):
+                yield from self._store(batch)
+                batch, stored_at = {}, time.monotonic()
+        yield from self._store(batch)
 
-
-class Desk:
-    """Whoever uses it holds the lesson's lock."""
-
-    def __init__(self, course: Course, master: Master, lesson: Lesson, ledger: Ledger) -> None:
-        self._course, self._master, self._lesson, self._ledger = course, master, lesson, ledger
-        self._limits = json.loads(json.dumps(asdict(lesson.limits)))
-
-    def notebook_of(self, student: str) -> Path:
-        name = self._master.name
-        return self._course.autograded / student / name / f"{name}.ipynb"
-
-    def take_in(self, student: str, folder: Path, *, force: bool = False) -> Ready | Outcome:
-        master, digest = self._master, ""
-        if not read.can_be_stored(student):
-            return Outcome(student, None, ["The folder's name is not valid UTF-8. Rename it."])
+    def _graded_by(
+        self, future: "Future[GradedSubmission]", files: SubmittedFiles
+    ) -> GradedSubmission:
+        """A fault of ours flags one student. One that affects all, like a full disk, stops us."""
         try:
-            digest = (
-                delivery := read.gather(self._course, master, folder, self._lesson.limits)
-            ).digest
-            known = None if force else result.load(self._course, master.name, student)
-            if known and self._still_holds(student, known, digest):
-                return Outcome(student, known.score, known.notes, unchanged=True)
-            submission = read.read(master, delivery)
-            if folder != self._course.submitted / student / master.name:
-                submission.notes.insert(
-                    0, f"The work was found in {self._course.relative(folder)}."
-                )
-            notebook = rebuild(master, submission.work)
-            script = plan.write(master, notebook, submission.files, submission.work)
-            for path, work in list(submission.rivals.items())[:_MAX_RIVALS]:
-                script.rivals[str(path)] = plan.write(master, rebuild(master, work), {}, work)
-        except CommandError as error:
-            return self.flag(student, str(error), digest)
-        except OSError as error:
-            return self.flag(student, f"{error.filename} cannot be read: {error.strerror}.")
-        return Ready(student, digest, submission, notebook, script)
+            return future.result()
+        except CancelledError:
+            gone = "The scheduler has gone. Run the command again to grade the rest."
+            raise CommandError(gone) from None
+        except (CommandError, OSError):
+            raise
+        except Exception as error:
+            return self._config.ungraded(files, NoteKind.OUR_FAULT(repr(error)))
 
-    def _still_holds(self, student: str, known: Record, digest: str) -> bool:
-        if (known.lesson, known.delivery) != (self._lesson.digest, digest) or known.score is None:
-            return False
-        marks = self._ledger.marks(student)
-        if any(v.test not in marks or marks[v.test].auto != v.score for v in known.verdicts):
-            return False
-        with suppress(OSError):
-            in_place = self._key(digest).encode() in self.notebook_of(student).read_bytes()
-            return in_place and known.limits in (None, self._limits)
-        return False
+    def _earlier(self, student: str) -> GradedSubmission | None:
+        with suppress(DamagedFileError):
+            return result.load(self._course, self._assignment.name, student)
+        return None
 
-    def _key(self, digest: str) -> str:
-        return hashlib.sha256(f"{self._lesson.digest}{digest}".encode()).hexdigest()
+    def _still_valid(self, student: str, files: SubmittedFiles) -> GradedSubmission | None:
+        earlier, config = self._earlier(student), self._config
+        is_valid = (
+            earlier is not None
+            and earlier.auto_score is not None
+            and earlier.fingerprint == config.ungraded(files).fingerprint
+            and earlier.limits in (None, config.limits_text)
+            and (entry := self._book.read(student)).agrees_with(earlier)
+            and entry.grades.keys() == self._assignment.maxima.keys()
+            and graded_notebook.is_stored(self._course, self._assignment, student, earlier)
+        )
+        return earlier if is_valid else None
 
-    def flag(self, student: str, reason: str, digest: str = "") -> Outcome:
-        before = self._ledger.marks(student)
-        self._ledger.withdraw(student)
-        # Left in place, it would become feedback on work that is no longer there.
-        self.notebook_of(student).unlink(missing_ok=True)
-        record = Record(self._lesson.digest, digest, notes=[reason])
-        return self._conclude(student, record, {name: m.auto for name, m in before.items()})
+    def _store(self, batch: dict[str, GradedSubmission]) -> Iterator[Outcome]:
+        """A record is written last, so that whatever is interrupted is done again."""
+        course, assignment = self._course, self._assignment
+        entries = {student: self._book.read(student) for student in batch}
+        for student, graded in batch.items():
+            to_confirm = self._to_confirm(student, graded, entries[student])
+            batch[student] = replace(graded, to_confirm=to_confirm)
+        self._book.write(batch)
+        for student, graded in batch.items():
+            graded_notebook.store(course, assignment, student, graded)
+            if course.config.get("LateSubmissionPlugin") or course.config.get(
+                "AssignLatePenalties"
+            ):
+                for name, notebook in graded.notebooks.items():
+                    step = AssignLatePenalties(config=course.config, log=QUIET)
+                    step.preprocess(notebook, course.resources(assignment.name, name, student))
+            result.save(course, assignment.name, student, graded)
+            before = {
+                k: g.auto for k, g in entries[student].grades.items() if k in assignment.tests
+            }
+            had_scores = any(score is not None for score in before.values())
+            light = replace(graded, notebooks={}, files={})
+            yield Outcome(self._marks.of(student), light, before=before if had_scores else None)
 
-    def file(self, ready: Ready, marking: Marking) -> Outcome:
-        """The record is written last, so that an interrupted filing is done again."""
-        student, notebook, limits = ready.student, ready.notebook, self._lesson.limits
-        if marking.outdone_by:
-            reason = f"{marking.outdone_by} does better than the notebook that would be graded."
-            return self.flag(student, f"{reason} Keep the one that is to count.", ready.digest)
-        found, notes = score.judge(notebook, ready.script, marking, limits)
-        notes = [*ready.submission.notes, *notes]
-        scores = {verdict.test: verdict.score for verdict in found}
-        if None in scores.values():
-            notes.append(f"The other tests earned {sum(filter(None, scores.values())):g}.")
-        answers = [cell for cell in notebook.cells if grading_of(cell).get("solution")]
-        blank = {grade_id(c) for c in answers if grading_of(c)["checksum"] == compute_checksum(c)}
-        before = self._ledger.marks(student)
-        notes += self._outdated_marks(ready, [n for n, m in before.items() if m.manual is not None])
-
-        notebook.metadata["gradsmith"] = {
-            "format": notebooks.FORMAT,
-            "graded": self._key(ready.digest),
+    def _to_confirm(self, student: str, graded: GradedSubmission, entry: Entry) -> dict[str, float]:
+        """The marks by hand that were given to another answer than this one."""
+        by_hand = {key: g.manual for key, g in entry.grades.items() if g.manual is not None}
+        if not by_hand:
+            return {}
+        earlier = self._earlier(student)
+        doubted = earlier.to_confirm if earlier else by_hand
+        marked = earlier.answers if earlier else {}
+        if earlier and earlier.files_digest == graded.files_digest:
+            marked = graded.answers
+        elif not marked:
+            marked = graded_notebook.stored_digests(self._course, self._assignment, student)
+        return {
+            key: score
+            for key, score in by_hand.items()
+            if marked.get(key) != graded.answers.get(key)
+            or (entry.grades[key].needs_manual_grade and doubted.get(key) == score)
         }
-        self._write_folder(ready)
-        self._ledger.record(
-            student, ready.submission.when, dict.fromkeys(blank, 0.0) | scores, blank
-        )
-        config = self._course.config
-        if config.get("LateSubmissionPlugin") or config.get("AssignLatePenalties"):
-            resources = self._course.resources(self._master.name, student)
-            AssignLatePenalties(config=config, log=QUIET).preprocess(notebook, resources)
-        notes = [one_line(note) for note in notes]
-        limited = _may_owe_to_limits(marking, [*notes, *(verdict.message for verdict in found)])
-        record = Record(
-            self._lesson.digest, ready.digest, found, notes, self._limits if limited else None
-        )
-        return self._conclude(student, record, {name: m.auto for name, m in before.items()})
-
-    def _outdated_marks(self, ready: Ready, by_hand: list[str]) -> list[str]:
-        known = result.load(self._course, self._master.name, ready.student) if by_hand else None
-        if known is None:
-            return []
-        note = "The work has changed since it was marked by hand. Those marks are kept: look again."
-        return [note] if known.delivery != ready.digest else []
-
-    def _write_folder(self, ready: Ready) -> None:
-        path = self.notebook_of(ready.student)
-        files = self._master.files_with(ready.submission.files)
-        files.pop(TIMESTAMP, None)  # nbgrader fails on an unreadable one, and misreads an offset.
-        if ready.submission.when:
-            files[TIMESTAMP] = times.stamp(ready.submission.when).encode()
-        for old in files_in(path.parent):
-            if old not in files and old.name != path.name:
-                (path.parent / old).unlink()
-        for name, data in files.items():
-            with suppress(FileExistsError, NotADirectoryError, IsADirectoryError):
-                write_atomically(path.parent / name, data, durable=False)
-        # nbformat would copy and validate it first, which costs more than all the rest of this.
-        write_atomically(
-            path, json.dumps(ready.notebook, ensure_ascii=False).encode(errors="replace")
-        )
-
-    def _conclude(self, student: str, record: Record, before: dict[str, float | None]) -> Outcome:
-        result.save(self._course, self._master.name, student, record)
-        after = {verdict.test: verdict.score for verdict in record.verdicts}
-        tests = [name for name in self._master.points if name in before]
-        old = [before[name] for name in tests]
-        if all(score is None for score in old):
-            return Outcome(student, record.score, record.notes)
-        changes = tuple((t, before[t], after.get(t)) for t in tests if before[t] != after.get(t))
-        total = None if None in old else sum(filter(None, old))
-        return Outcome(student, record.score, record.notes, changes=changes, score_before=total)

@@ -44,11 +44,8 @@ def cpp(body):
 
 
 def text_of(result):
-    parts = (
-        o.get("text") or o.get("data", {}).get("text/plain") or o.get("evalue", "")
-        for o in result.outputs
-    )
-    return "\n".join(parts)
+    parts = [o.get("text") or o["data"].get("text/plain", "") for o in result.outputs]
+    return "\n".join(parts + ([result.failure.text] if result.failure else []))
 
 
 @pytest.fixture
@@ -65,7 +62,7 @@ def session(runner):
     def run(*sources, failing=()):
         results = run_cells(runner, [SETUP, *sources], **anything)[1:]
         said = [text_of(result) for result in results]
-        assert not any(result.accident for result in results), said
+        assert not any(result.is_terminated for result in results), said
         assert [n for n, result in enumerate(results) if not result.ok] == list(failing), said
         return said
 
@@ -244,5 +241,5 @@ def test_without_a_compiler_a_check_cannot_judge_and_python_still_works(runner):
     cells = [SETUP, hide, scale(), CHECK, "check(torch.sin, x)"]
     *_, compiled, checked, python = run_cells(runner, cells)
     assert "No C++ compiler was found. Install" in text_of(compiled)
-    assert checked.outputs[-1]["ename"] == "CannotJudge"
+    assert checked.failure.error == "CannotJudge"
     assert python.ok

@@ -62,6 +62,9 @@ def test_release_submit_collect_grade_feedback_export(course, work, tmp_path):
             "status": "graded",
             "auto_score": mark,
             "max_auto_score": 10.0,
+            "score": None if mark else 0.0,
+            "max_score": 12.0,
+            "mark_status": "waiting for marks by hand" if mark else "marked",
             "notes": [],
         }
         for student, mark in MARKS.items()
@@ -74,7 +77,7 @@ def test_release_submit_collect_grade_feedback_export(course, work, tmp_path):
         s: (course / "feedback" / s / FIRST / f"{FIRST}.html").read_text(encoding="utf-8")
         for s in MARKS
     }
-    assert "5 so far" in pages["partly"] and "0 / 12" in pages["blank"]
+    assert "No mark yet" in pages["partly"] and "0 / 12" in pages["blank"]
     assert "Sigmoid.backward does not use grad_output" in pages["partly"]
     assert "not attempted yet" in pages["blank"]
     assert not any("HIDDEN" in page or "900.0" in page for page in pages.values())
@@ -86,7 +89,12 @@ def test_release_submit_collect_grade_feedback_export(course, work, tmp_path):
     nbgrader("export", cwd=course)
     with open(course / "grades.csv", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["assignment"] == FIRST]
-    assert {row["student_id"]: float(row["score"]) for row in rows} == MARKS | {"by-mail": 0}
+    assert {row["student_id"]: row["score"] for row in rows} == {
+        "right": "",
+        "partly": "",
+        "blank": "0.0",
+        "by-mail": "0.0",
+    }
 
 
 @pytest.mark.slow
@@ -134,7 +142,7 @@ def test_a_manual_mark_survives_a_regrade_and_a_bad_file_is_not_a_zero(course, w
     cut.write_bytes(cut.read_bytes()[:5000])
     results = grade(course)
     assert (results["cut"]["status"], results["cut"]["auto_score"]) == ("flagged", None)
-    assert "changed since it was marked by hand" in results["right"]["notes"][0]
+    assert (results["right"]["score"], results["right"]["notes"]) == (11.5, [])
     assert "cut short" in results["cut"]["notes"][0]
     assert marks_by_test(course)["cut", "add_backward"] == (None, True)
     with Gradebook(f"sqlite:///{course / 'gradebook.db'}") as gradebook:

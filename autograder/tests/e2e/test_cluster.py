@@ -70,4 +70,4 @@ def test_a_killed_worker_changes_no_mark(course, runner, tmp_path):
 
 def test_an_address_that_is_none_is_refused():
     with pytest.raises(cluster.CommandError, match="No Dask scheduler answers at"):
-        cluster.at("nonsense://127.0.0.1:1", print)(None).__enter__()
+        cluster.at("nonsense://127.0.0.1:1", None, print).__enter__()

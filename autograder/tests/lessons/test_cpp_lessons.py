@@ -54,8 +54,9 @@ def test_a_crash_or_a_compile_error_costs_one_exercise_by_either_route(course, l
     expected = {"right": 10, "crash": rest, "typo": rest}
     assert {s: result["auto_score"] for s, result in grade(course, LESSON).items()} == expected
 
-    (course / "gradebook.db").unlink()
-    gradsmith("build", LESSON, cwd=course)
+    with Gradebook(f"sqlite:///{course / 'gradebook.db'}") as gradebook:
+        for student in ("crash", "typo"):
+            gradebook.remove_submission(LESSON, student)
     nbgrader("autograde", LESSON, "--force", cwd=course)
     with Gradebook(f"sqlite:///{course / 'gradebook.db'}") as gradebook:
         assert {s.student.id: s.score for s in gradebook.assignment_submissions(LESSON)} == expected

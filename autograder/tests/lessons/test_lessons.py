@@ -10,21 +10,27 @@ from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.authoring import verify
 from gradsmith.teaching.authoring.leaks import leaks
 from gradsmith.teaching.course.folder import Course
-from gradsmith.teaching.grading.match_answers import Work, sort_out
-from support import FIRST, REPOSITORY, gradsmith, load_master, need_compiler
+from gradsmith.teaching.grading.match_answers import Work, match
+from support import FIRST, REPOSITORY, gradsmith, load_assignment, load_master, need_compiler
+
+
+def sort_out(lesson, notebook):
+    return match(lesson, notebook, {})
+
 
 each_lesson = pytest.mark.parametrize("name", lessons.lessons_in(REPOSITORY / "source"))
 
 
 @each_lesson
 def test_is_built_and_grades_its_solution_and_its_release(name, sandbox):
-    course, lesson = Course.open(REPOSITORY), load_master(lesson=name)
-    if any(map(notebooks.is_cpp, lesson.template.cells)):
+    course, lesson = Course.open(REPOSITORY), load_assignment(lesson=name)
+    trial = verify.Trial(lesson, lesson.masters[0], sandbox)
+    if trial.master.has_cpp:
         need_compiler()
     assert list(verify.generated_files_are_current(course, lesson)) == []
     assert list(leaks(lesson, course.released)) == []
-    assert list(verify.solution_gets_full_marks(lesson, sandbox)) == []
-    assert list(verify.release_gets_zero(lesson, sandbox)) == []
+    assert list(verify.solution_gets_full_marks(trial)) == []
+    assert list(verify.release_gets_zero(trial)) == []
 
 
 @each_lesson
@@ -45,12 +51,12 @@ def test_has_the_parts_of_a_lesson(name):
 @each_lesson
 def test_its_answers_are_found_with_their_metadata_and_without(name):
     lesson = load_master(lesson=name)
-    assert sort_out(lesson, lesson.released) == Work(extras=ANY)
+    assert sort_out(lesson, lesson.released) == Work(extras=ANY, likeness=ANY)
     for other in lesson.author_cells:
         if other.role == "right_answer":
             answers = lesson.answers | {other.answer: other.code}
             solved = lesson.filled_in(answers)
-            assert sort_out(lesson, solved) == Work(answers, extras=ANY)
+            assert sort_out(lesson, solved) == Work(answers, extras=ANY, likeness=ANY)
             solved.cells = [
                 NotebookNode(cell_type=c.cell_type, source=c.source, metadata={})
                 for c in solved.cells
@@ -61,7 +67,7 @@ def test_its_answers_are_found_with_their_metadata_and_without(name):
         merged = sort_out(lesson, v4.new_notebook(cells=[v4.new_code_cell("\n".join(code))]))
         assert merged.attempted.keys() == lesson.expected.keys()
     another = load_master(lesson=FIRST if name != FIRST else "08_cpp_functions")
-    assert not sort_out(lesson, another.filled_in(another.answers)).is_this_lesson
+    assert not sort_out(lesson, another.filled_in(another.answers)).is_this_notebook
 
 
 @pytest.mark.slow

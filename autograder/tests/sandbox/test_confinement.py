@@ -83,7 +83,7 @@ def test_an_attempt(runner, targets, attempt):
     code = "import os, resource, socket, subprocess\n" + attempt.format(**vars(targets))
     for confine in (True, False):
         (result,) = run_cells(runner, [code], secret=[targets.root], confine=confine)
-        assert (result.ok, result.accident) == (not confine, ""), result.outputs
+        assert (result.ok, result.is_terminated) == (not confine, False), result.outputs
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_ordinary_work_is_not_hindered(runner):
         "import scipy.special, matplotlib.pyplot as plt; plt.plot([1]); plt.savefig('a.png')",
         "import subprocess, sys; subprocess.check_call([sys.executable, '-c', 'import numpy'])",
     ]
-    assert [r.outputs for r in run_cells(runner, cells) if not r.ok] == []
+    assert [r.failure for r in run_cells(runner, cells) if not r.ok] == []
 
 
 def test_the_compiler_is_confined_too(runner, tmp_path):
@@ -168,8 +168,11 @@ def test_no_process_outlives_its_job(runner, confine):
 )
 def test_a_limit_binds_where_it_is_set(runner, code, limit, words):
     cells = [f"import subprocess, time\n{code}\ntime.sleep(0.6)"]
-    assert words in str(run_cells(runner, cells, **limit))
-    assert words not in str(run_cells(runner, cells))
+    for limits in (limit, {}):
+        (result,) = run_cells(runner, cells, **limits)
+        assert (words in f"{result.outputs} {result.failure and result.failure.message}") == bool(
+            limits
+        )
 
 
 def test_grading_says_first_when_it_is_unconfined(small):

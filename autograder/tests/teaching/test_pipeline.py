@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from gradsmith.errors import CommandError
-from gradsmith.teaching import pipeline
 from gradsmith.teaching.course import options
 from gradsmith.teaching.course.folder import Course
+from gradsmith.teaching.grading import execute
 from gradsmith.teaching.records import gradebook as records
 from support import edit, grade, grade_here, gradsmith, hand_in, load_master, open_gradebook
 
@@ -53,7 +53,7 @@ def test_only_what_changed_is_run(small, runner):
         gradebook.remove_submission("small", "s03")
     outcomes = grade_here(small, runner)
     assert ran(outcomes) == ["s01", "s02", "s03"]
-    assert outcomes["s01"].changes == (("sin_test", 0, 1),)
+    assert outcomes["s01"].before == {"sin_test": 0, "exp_test": 2}
     assert stored(small) == marks | {"s01": 3}
 
 
@@ -100,10 +100,10 @@ def test_limits_that_the_solution_cannot_meet_change_no_mark(small, runner):
 
 def test_a_fault_of_ours_flags_one_student(small, runner, monkeypatch):
     fill(small, 3)
-    real = pipeline.rebuild
+    real = execute.make_plan
     monkeypatch.setattr(
-        pipeline,
-        "rebuild",
+        execute,
+        "make_plan",
         lambda m, work: 1 / 0 if "# 1" in work.answers["sin"] else real(m, work),
     )
     outcomes = grade_here(small, runner)

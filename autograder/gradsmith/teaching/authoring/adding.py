@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 from gradsmith.errors import CommandError
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.files import copy_missing
-from gradsmith.teaching.course import definitions, master
+from gradsmith.teaching.course import assignment, definitions
 from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.records import registry
 
@@ -31,7 +31,7 @@ def copy_stock(course: Course, name: str) -> None:
         ("source", course.source),
     ):
         copy_missing(lessons.packaged() / part / name, folder / name)
-    registry.register(course, master.load(course, name))
+    registry.register(course, assignment.load(course, name))
 
 
 def add_lesson(course: Course, name: str) -> tuple[Path, bool]:
@@ -43,8 +43,11 @@ def add_lesson(course: Course, name: str) -> tuple[Path, bool]:
         raise CommandError(
             f"{name!r} is no stock lesson, and no name for a new one. One is 14_my_topic."
         )
-    if (path := lessons.notebook_in(course.source, name)).exists():
-        raise CommandError(f"{course.relative(path)} exists. To add to it, give --exercise NAME.")
+    path = lessons.notebook_in(course.source, name)
+    if any(path.parent.glob("*.ipynb")):
+        raise CommandError(
+            f"{course.relative(path.parent)} exists. To add to it, give --exercise NAME."
+        )
     if is_stock:
         copy_stock(course, name)
     else:
@@ -58,6 +61,8 @@ def add_lesson(course: Course, name: str) -> tuple[Path, bool]:
 def add_exercise(course: Course, lesson: str, name: str) -> Path:
     """It goes below the last test, and brings the rules that its own test needs."""
     path, class_name = lessons.notebook_in(course.source, lesson), name.title().replace("_", "")
+    if not path.exists():
+        raise CommandError(f"{lesson} has no {path.name} to add to. Add the cells in JupyterLab.")
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,40}", name) or keyword.iskeyword(class_name):
         raise CommandError(
             f"{name!r} cannot name an exercise. Use lower-case words, as in leaky_gate."

@@ -7,6 +7,7 @@ from pathlib import Path
 from gradsmith.errors import CommandError
 from gradsmith.storage import notebooks
 from gradsmith.storage.files import files_in
+from gradsmith.teaching.course.assignment import Assignment
 from gradsmith.teaching.course.master import Master
 
 _MARKERS = re.compile(
@@ -52,10 +53,14 @@ def _text_of(path: Path) -> str:
     return "\n".join(cell.source + str(cell.get("outputs") or "") for cell in cells)
 
 
-def leaks(master: Master, released: Path) -> Iterator[str]:
-    folder, secrets = released / master.name, list(_secrets(master))
+def leaks(assignment: Assignment, released: Path) -> Iterator[str]:
+    folder = released / assignment.name
+    secrets = [secret for master in assignment.masters for secret in _secrets(master)]
     for path in files_in(folder):
-        text, where = _text_of(folder / path), f"{released.name}/{master.name}/{path.as_posix()}"
+        text, where = (
+            _text_of(folder / path),
+            f"{released.name}/{assignment.name}/{path.as_posix()}",
+        )
         if marker := _MARKERS.search(text):
             yield f"{where} has the marker {marker[0]!r}, and what it should hide."
         squeezed = _squeezed(text)

@@ -12,6 +12,7 @@ from nbformat import NotebookNode
 from gradsmith.errors import CommandError
 from gradsmith.storage import notebooks
 from gradsmith.storage.files import write_atomically
+from gradsmith.teaching.course.assignment import Assignment
 from gradsmith.teaching.course.folder import QUIET
 from gradsmith.teaching.course.master import Master
 
@@ -25,32 +26,39 @@ def unrun(master: Master) -> NotebookNode:
     return notebook
 
 
-def execute(master: Master, notebook: NotebookNode) -> None:
-    """Run every cell, demonstrations included, and keep what reads without a kernel."""
-    metadata = dict(notebook.metadata)
+def execute(assignment: Assignment, versions: list[NotebookNode]) -> None:
+    """Run a version of each master in one folder, demonstrations included."""
     with tempfile.TemporaryDirectory(prefix="gradsmith-", ignore_cleanup_errors=True) as scratch:
-        for path, data in master.files.items():
+        for path, data in assignment.files.items():
             write_atomically(Path(scratch, path), data)
-        # With no folders to search, "python3" can only mean this interpreter.
-        specs = KernelSpecManager(kernel_dirs=[])
-        manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=specs, log=QUIET)
-        client = NotebookClient(
-            notebook,
-            km=manager,
-            log=QUIET,
-            allow_errors=True,
-            coalesce_streams=True,
-            record_timing=False,
-            skip_cells_with_tag="",
-            timeout=_SECONDS_A_CELL,
-        )
-        try:
-            with open(Path(scratch, ".kernel.log"), "wb") as log:
-                client.execute(cleanup_kc=True, cwd=scratch, stderr=log)
-        except (CellTimeoutError, DeadKernelError) as error:
-            raise CommandError(
-                f"{master.name} did not finish: {str(error).splitlines()[0]}"
-            ) from None
+        for master, notebook in zip(assignment.masters, versions, strict=True):
+            notebooks.write(Path(scratch, f"{master.name}.ipynb"), notebook)
+        for notebook in versions:
+            try:
+                _execute(notebook, scratch)
+            except (CellTimeoutError, DeadKernelError) as error:
+                reason = str(error).splitlines()[0]
+                raise CommandError(f"{assignment.name} did not finish: {reason}") from None
+
+
+def _execute(notebook: NotebookNode, folder: str) -> None:
+    """Keeps the outputs that can be read without a kernel."""
+    metadata = dict(notebook.metadata)
+    # With no folders to search, "python3" can only mean this interpreter.
+    specs = KernelSpecManager(kernel_dirs=[])
+    manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=specs, log=QUIET)
+    client = NotebookClient(
+        notebook,
+        km=manager,
+        log=QUIET,
+        allow_errors=True,
+        coalesce_streams=True,
+        record_timing=False,
+        skip_cells_with_tag="",
+        timeout=_SECONDS_A_CELL,
+    )
+    with open(Path(folder, ".kernel.log"), "wb") as log:
+        client.execute(cleanup_kc=True, cwd=folder, stderr=log)
     notebook.metadata = NotebookNode(metadata)
     for cell in notebook.cells:
         for output in cell.get("outputs", []):
@@ -72,13 +80,13 @@ def faults(notebook: NotebookNode) -> list[tuple[NotebookNode, str]]:
     return found
 
 
-def run(master: Master) -> NotebookNode:
-    """The solution with its outputs. Refuses one that does not run cleanly."""
-    notebook = unrun(master)
-    execute(master, notebook)
-    for cell, reason in faults(notebook):
-        start = cell.source.strip().splitlines()[0]
-        raise CommandError(
-            f"The solution of {master.name} fails in the cell that starts `{start}`. {reason}"
-        )
-    return notebook
+def run(assignment: Assignment) -> list[NotebookNode]:
+    """The solutions with their outputs. Refuses one that does not run cleanly."""
+    execute(assignment, solved := list(map(unrun, assignment.masters)))
+    for master, notebook in zip(assignment.masters, solved, strict=True):
+        for cell, reason in faults(notebook):
+            start = cell.source.strip().splitlines()[0]
+            raise CommandError(
+                f"The solution of {master.name} fails in the cell that starts `{start}`. {reason}"
+            )
+    return solved

@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-
-from nbformat import NotebookNode
+from dataclasses import dataclass
 
 from gradsmith.cpp import cache
 from gradsmith.errors import CommandError
@@ -13,27 +12,56 @@ from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.authoring import build, solutions
 from gradsmith.teaching.authoring.leaks import leaks
 from gradsmith.teaching.course import options
+from gradsmith.teaching.course.assignment import Assignment
 from gradsmith.teaching.course.author_cells import AuthorCell
 from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.course.master import Master, is_skipped
-from gradsmith.teaching.grading import compiler, plan
-from gradsmith.teaching.grading.execute import mark
-from gradsmith.teaching.grading.score import Verdict, judge
+from gradsmith.teaching.grading import compiler
+from gradsmith.teaching.grading.execute import run_in_order
+from gradsmith.teaching.grading.match_answers import Work
+from gradsmith.teaching.grading.plan import make_plan
+from gradsmith.teaching.grading.score import Scorer
+from gradsmith.teaching.records.result import Status, TestResult
 
 
-def verify(course: Course, master: Master, runner: Runner) -> list[str]:
-    compiler.prepare_for([cell.source for cell in master.template.cells], master.name)
+@dataclass(frozen=True)
+class Trial:
+    """Grades answers to one master, after the solutions of the notebooks before it."""
+
+    assignment: Assignment
+    master: Master
+    sandbox: Sandbox
+
+    def grade(self, answers: dict[str, str], only: str | None = None) -> list[TestResult]:
+        """With `only`, the other exercises are taken out altogether."""
+        masters, plan = self.assignment.masters, make_plan(self.master, Work(answers))
+        dropped = {
+            grade_id(cell)
+            for own, tests in notebooks.exercises_in(plan.notebook)
+            if only is not None and only not in map(grade_id, own)
+            for cell in (*own, *tests)
+        }
+        plan.notebook.cells = [c for c in plan.notebook.cells if grade_id(c) not in dropped]
+        plans = [plan if m is self.master else make_plan(m, Work(m.answers)) for m in masters]
+        cache.folder("cells")
+        with self.sandbox.session(cache.root()) as session:  # The author's code is trusted.
+            runs = run_in_order(session, plans, self.assignment.files)
+            return Scorer().judge(plan, next(results for p, _, results in runs if p is plan))[0]
+
+
+def verify(course: Course, assignment: Assignment, runner: Runner) -> list[str]:
+    compiler.prepare_for(assignment)
     sandbox = Sandbox(runner, options.limits(course), course.secrets())
-    return [
-        *generated_files_are_current(course, master),
-        *leaks(master, course.released),
-        *is_well_formed(master),
-        *solution_gets_full_marks(master, sandbox),
-        *release_gets_zero(master, sandbox),
-        *exercises_stand_alone(master, sandbox),
-        *other_answers_get_their_verdicts(master, sandbox),
-        *runs_in_a_real_kernel(master),
+    problems = [
+        *generated_files_are_current(course, assignment),
+        *leaks(assignment, course.released),
     ]
+    problems += is_well_formed(assignment)
+    for master in filter(lambda master: master.points, assignment.masters):
+        trial = Trial(assignment, master, sandbox)
+        problems += [*solution_gets_full_marks(trial), *release_gets_zero(trial)]
+        problems += [*exercises_stand_alone(trial), *other_answers_get_their_verdicts(trial)]
+    return [*problems, *runs_in_a_real_kernel(assignment)]
 
 
 def orphans(course: Course) -> Iterator[str]:
@@ -44,100 +72,80 @@ def orphans(course: Course) -> Iterator[str]:
                 yield f"{folder.name}/{name} has no master in {course.source.name}/. Delete it."
 
 
-def generated_files_are_current(course: Course, master: Master) -> Iterator[str]:
-    for folder, wanted in (
-        (course.released, master.released),
-        (course.solutions, solutions.unrun(master)),
-    ):
-        path = lessons.notebook_in(folder, master.name)
-        stale = [] if notebooks.is_current(path, wanted) else [path]
-        for file in (*stale, *build.stale_files(master, folder)):
+def generated_files_are_current(course: Course, assignment: Assignment) -> Iterator[str]:
+    for folder, form in ((course.released, None), (course.solutions, solutions.unrun)):
+        wanted = {
+            assignment.path(folder, m): form(m) if form else m.released for m in assignment.masters
+        }
+        stale = [path for path in wanted if not notebooks.is_current(path, wanted[path])]
+        for file in (*stale, *build.stale_files(assignment, folder)):
             yield f"{course.relative(file)} is not current. Run `gradsmith build`."
 
 
-def is_well_formed(master: Master) -> Iterator[str]:
-    exercises = notebooks.exercises_in(master.template)
-    if not exercises:
+def is_well_formed(assignment: Assignment) -> Iterator[str]:
+    if not any(notebooks.exercises_in(master.template) for master in assignment.masters):
         yield "There is no exercise: an answer cell with a test cell below it."
-    tested = {grade_id(cell) for answers, _ in exercises for cell in answers}
-    for cell in master.template.cells:
-        if is_skipped(cell) and (notebooks.is_test(cell) or notebooks.is_answer(cell)):
-            yield f"{grade_id(cell)} is tagged skip-execution, so nbgrader would not run it."
-    for other in master.author_cells:
-        if other.answer not in tested:
-            yield f"Cell {other.number} stands in for {other.answer}, which has no test."
+    for master in assignment.masters:
+        tested = {grade_id(c) for own, _ in notebooks.exercises_in(master.template) for c in own}
+        for cell in master.template.cells:
+            if is_skipped(cell) and (notebooks.is_test(cell) or notebooks.is_answer(cell)):
+                yield f"{grade_id(cell)} is tagged skip-execution, so nbgrader would not run it."
+        for other in master.author_cells:
+            if other.answer not in tested:
+                yield f"Cell {other.number} stands in for {other.answer}, which has no test."
 
 
-def _grade(
-    master: Master, sandbox: Sandbox, answers: dict[str, str], only: str | None = None
-) -> list[Verdict]:
-    """Grade `answers`. With `only`, the other exercises are taken out altogether."""
-    notebook = master.with_tests(answers)
-    dropped: list[NotebookNode] = []
-    for own_answers, tests in notebooks.exercises_in(notebook):
-        if only is not None and only not in map(grade_id, own_answers):
-            dropped += [*own_answers, *tests]
-    notebook.cells = [cell for cell in notebook.cells if not any(cell is d for d in dropped)]
-    script = plan.write(master, notebook)
-    # The author's own code may use the author's own C++ cache.
-    cache.folder("cells")
-    return judge(
-        notebook, script, mark(sandbox, script, master.theirs, cache.root()), sandbox.limits
-    )[0]
+def _failures(results: list[TestResult]) -> list[str]:
+    failed = (result for result in results if result.status is not Status.PASSED)
+    return [f"{result.test}: {' '.join(result.message.split())}" for result in failed]
 
 
-def _failures(verdicts: list[Verdict]) -> list[str]:
-    return [f"{v.test}: {' '.join(v.message.split())}" for v in verdicts if not v.passed]
-
-
-def solution_gets_full_marks(master: Master, sandbox: Sandbox) -> Iterator[str]:
-    for failure in _failures(_grade(master, sandbox, master.answers)):
+def solution_gets_full_marks(trial: Trial) -> Iterator[str]:
+    for failure in _failures(trial.grade(trial.master.answers)):
         yield f"The solution does not pass {failure}"
 
 
-def release_gets_zero(master: Master, sandbox: Sandbox) -> Iterator[str]:
-    for verdict in _grade(master, sandbox, {}):
-        if verdict.passed:
-            yield f"The released notebook passes {verdict.test} with no work done."
-        elif verdict.score is None:
-            yield f"For the released notebook, {verdict.test} gives no verdict: {verdict.message}"
+def release_gets_zero(trial: Trial) -> Iterator[str]:
+    for result in trial.grade({}):
+        if result.score or result.status is Status.PASSED:
+            yield f"The released notebook passes {result.test} with no work done."
+        elif result.score is None:
+            yield f"For the released notebook, {result.test} gives no verdict: {result.message}"
 
 
-def exercises_stand_alone(master: Master, sandbox: Sandbox) -> Iterator[str]:
+def exercises_stand_alone(trial: Trial) -> Iterator[str]:
+    master = trial.master
     for answers, tests in notebooks.exercises_in(master.template):
-        name, own = grade_id(answers[0]), set(map(grade_id, tests))
-        for failure in _failures(_grade(master, sandbox, master.answers, only=name)):
+        name, own = grade_id(answers[0]), {master.key(grade_id(test)) for test in tests}
+        for failure in _failures(trial.grade(master.answers, only=name)):
             yield f"With only the setup and {name}, the solution does not pass {failure}"
         blank = set(map(grade_id, answers))
         rest = {key: code for key, code in master.answers.items() if key not in blank}
-        others = [verdict for verdict in _grade(master, sandbox, rest) if verdict.test not in own]
-        for failure in _failures(others):
+        for failure in _failures([r for r in trial.grade(rest) if r.test not in own]):
             yield f"Leaving {name} blank costs {failure}"
 
 
-def other_answers_get_their_verdicts(master: Master, sandbox: Sandbox) -> Iterator[str]:
-    for other in master.author_cells:
+def other_answers_get_their_verdicts(trial: Trial) -> Iterator[str]:
+    for other in trial.master.author_cells:
         if other.role == "starter":
             continue
-        verdicts = _grade(
-            master, sandbox, master.answers | {other.answer: other.code}, other.answer
-        )
+        results = trial.grade(trial.master.answers | {other.answer: other.code}, other.answer)
         if other.role == "wrong_answer":
-            yield from _misjudged(other, verdicts)
+            yield from _misjudged(other, results)
         else:
-            for failure in _failures(verdicts):
+            for failure in _failures(results):
                 yield f"The right answer in cell {other.number} does not pass {failure}"
 
 
-def _misjudged(wrong: AuthorCell, verdicts: list[Verdict]) -> Iterator[str]:
+def _misjudged(wrong: AuthorCell, results: list[TestResult]) -> Iterator[str]:
     who = f"The wrong answer in cell {wrong.number} ({wrong.answer})"
-    first = next((verdict for verdict in verdicts if not verdict.passed), None)
+    first = next((result for result in results if result.status is not Status.PASSED), None)
     if first is None:
         yield f"{who} passes every test."
         return
-    for verdict in verdicts:
-        if verdict.score is None:
-            yield f"{who} gets no verdict from {verdict.test}: {verdict.message}"
+    for result in results:
+        if result.score is None:
+            yield f"{who} gets no verdict from {result.test}: {result.message}"
     said = " ".join(first.message.split())
     if first.kind != wrong.kind:
         yield f"{who} should get {wrong.kind}, and gets {first.kind or 'a bare error'}: {said}"
@@ -145,15 +153,15 @@ def _misjudged(wrong: AuthorCell, verdicts: list[Verdict]) -> Iterator[str]:
         yield f"{who} should be told {wrong.words!r}, and is told: {said}"
 
 
-def runs_in_a_real_kernel(master: Master) -> Iterator[str]:
+def runs_in_a_real_kernel(assignment: Assignment) -> Iterator[str]:
     try:
-        solutions.run(master)
-        blank = copy.deepcopy(master.released)
-        solutions.execute(master, blank)
+        solutions.run(assignment)
+        blank = [copy.deepcopy(master.released) for master in assignment.masters]
+        solutions.execute(assignment, blank)
     except CommandError as error:
         yield str(error)
         return
-    for cell, reason in solutions.faults(blank):
+    for cell, reason in (fault for notebook in blank for fault in solutions.faults(notebook)):
         raised = any(output.output_type == "error" for output in cell.outputs)
         if raised and not notebooks.is_test(cell) and not notebooks.is_answer(cell):
             start = cell.source.strip().splitlines()[0]

@@ -6,15 +6,15 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path, PurePosixPath
 
 from gradsmith.errors import CommandError
 from gradsmith.sandbox.limits import MB
 from gradsmith.storage.files import files_in, write_atomically
-from gradsmith.teaching.classroom import late, matching, stored
+from gradsmith.storage.versioned import Format
+from gradsmith.teaching.classroom import late, matching
 from gradsmith.teaching.classroom.roster import Roster, Student
 from gradsmith.teaching.course import options
 from gradsmith.teaching.course.folder import Course
@@ -53,9 +53,20 @@ class Imported:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass
+class _Stored:
+    students: dict[str, Receipt] = field(default_factory=dict)
+
+
+_FORMAT = Format(_Stored)
+
+
+def _path(course: Course, lesson: str) -> Path:
+    return course.private / "imports" / f"{lesson}.json"
+
+
 def receipts(course: Course, lesson: str) -> dict[str, Receipt]:
-    kept = stored.load(course, f"imports/{lesson}").get("students", {})
-    return {student: Receipt(**fields) for student, fields in kept.items()}
+    return (_FORMAT.load(_path(course, lesson)) or _Stored()).students
 
 
 def import_work(course: Course, lesson: str, source: Path, say: Callable[[str], None]) -> Imported:
@@ -66,7 +77,8 @@ def import_work(course: Course, lesson: str, source: Path, say: Callable[[str], 
         course.lock("the roster", say),
     ):
         roster, known = Roster(course), receipts(course, lesson)
-        placed = matching.place(members, roster, lesson, course.lessons())
+        late.load(course, lesson)  # It is needed below, and may be damaged.
+        placed = matching.match(members, roster, lesson, course.lessons())
         done = Imported(unplaced=placed.unplaced, by_name=placed.by_name)
         if not placed.files:
             reasons = "".join(f"\n  {name}: {why}." for name, why in done.unplaced[:20])
@@ -82,8 +94,7 @@ def import_work(course: Course, lesson: str, source: Path, say: Callable[[str], 
         finally:
             roster.save()
             _forget_given_times(course, lesson, done, say)
-            students = {student: asdict(receipt) for student, receipt in known.items()}
-            stored.save(course, f"imports/{lesson}", {"students": students})
+            _FORMAT.save(_path(course, lesson), _Stored(known))
     done.late = [student for student in placed.files if student in known and known[student].late]
     done.missing = [
         s for s in sorted(roster.students) if not (course.submitted / s / lesson).is_dir()
@@ -115,7 +126,7 @@ def _forget_given_times(
         policy = late.load(course, lesson)
         if outdated := [student for student in done.replaced if student in policy.handed_in]:
             for student in outdated:
-                given = policy.shown(datetime.fromisoformat(policy.handed_in.pop(student)))
+                given = policy.shown(policy.handed_in.pop(student))
                 done.notes.append(
                     f"{student}'s time, {given}, was the earlier attempt's. It is dropped."
                 )
@@ -183,8 +194,9 @@ class _Importer:
                 earlier += [{name: current[name]}] if current.get(name, data) != data else []
                 current[name] = data
         notebooks = [name for name in current if name.lower().endswith(".ipynb")]
-        if len(notebooks) == 1 and "/" not in notebooks[0]:  # nbgrader's commands need this name.
-            current[f"{self._lesson}.ipynb"] = current.pop(notebooks[0])
+        wanted = [path.name for path in (self._course.source / self._lesson).glob("[!.]*.ipynb")]
+        if len(notebooks) == len(wanted) == 1 and "/" not in notebooks[0]:
+            current[wanted[0]] = current.pop(notebooks[0])  # nbgrader's commands need this name.
         return current, earlier
 
     def _unpacked(self, name: str, data: bytes) -> dict[str, bytes]:

@@ -2,11 +2,15 @@
 
 import math
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, NaiveDatetime
 
 from gradsmith.errors import CommandError
-from gradsmith.teaching.classroom import stored
+from gradsmith.storage.versioned import Format
 from gradsmith.teaching.course import times
 from gradsmith.teaching.course.folder import Course
 
@@ -19,19 +23,22 @@ _AMOUNT = r"(\d+(?:\.\d+)?)\s*(m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?|w(?
 class Policy:
     """Times are in UTC, without a zone."""
 
-    #: Kept in nbgrader's gradebook, where Formgrader shows and edits it.
-    due: datetime | None = None
+    #: The gradebook's counts, since Formgrader edits that. Our copy shows when that one is lost.
+    due: NaiveDatetime | None = None
     #: The deadline's zone: a name, or minutes east of UTC. Times without one are in it.
     zone: str | int = "UTC"
-    grace_minutes: float = 0
+    grace_minutes: Annotated[float, Field(ge=0, lt=1e7)] = 0
     #: Of the lesson's points, for each day or part of one.
-    percent_a_day: float = 0
+    percent_a_day: Annotated[float, Field(ge=0, le=100)] = 0
     #: How late to take work whose time is unknown.
     assumed_days: int | None = None
     #: By student: minutes after `due`, or a time of their own.
-    extensions: dict[str, float | str] = field(default_factory=dict)
+    extensions: dict[str, float | NaiveDatetime] = field(default_factory=dict)
     #: By student, the times that the instructor has given.
-    handed_in: dict[str, str] = field(default_factory=dict)
+    handed_in: dict[str, NaiveDatetime] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        datetime.now(self.tzinfo)  # Raises ValueError if the zone is none.
 
     @property
     def tzinfo(self) -> tzinfo:
@@ -89,20 +96,20 @@ class Policy:
         elif text.isdecimal():
             raise ValueError(f"{text!r} needs a unit, as in {text}d or {text}h")
         else:
-            self.extensions[student] = self.read(text).isoformat()
+            self.extensions[student] = self.read(text)
 
     def note_time(self, student: str, text: str) -> None:
         if _is_none(text):
             self.handed_in.pop(student, None)
         else:
-            self.handed_in[student] = self.read(text).isoformat()
+            self.handed_in[student] = self.read(text)
 
     def deadline(
         self, student: str, nbgraders_extension: timedelta | None = None
     ) -> datetime | None:
         extension = self.extensions.get(student)
-        if self.due is None or isinstance(extension, str):
-            return datetime.fromisoformat(extension) if isinstance(extension, str) else None
+        if self.due is None or isinstance(extension, datetime):
+            return extension if isinstance(extension, datetime) else None
         if extension is None:
             return self.due + (nbgraders_extension or timedelta())
         # By the local clock, so that "2 days" keeps its hour when summer time begins.
@@ -135,18 +142,33 @@ def minutes(text: str) -> float | None:
     return total if total < 1e7 else None
 
 
-def load(course: Course, lesson: str) -> Policy:
+# Format 1 has no copy of the due date.
+_FORMAT = Format(Policy, 2, {1: dict})
+
+
+def _path(course: Course, lesson: str) -> Path:
+    return course.private / "late" / f"{lesson}.json"
+
+
+def load(course: Course, lesson: str, *, to_set_due: bool = False) -> Policy:
+    policy = _FORMAT.load(_path(course, lesson)) or Policy()
     with course.gradebook() as gradebook:
         due = gradebook.update_or_create_assignment(lesson).duedate
-    return Policy(due, **stored.load(course, f"late/{lesson}"))
+    if policy.due and not due and not to_set_due:
+        raise CommandError(
+            f"The gradebook no longer has the due date of {lesson}, {policy.shown(policy.due)}. "
+            f"Restore gradebook.db from a backup, or run `gradsmith late {lesson} --due TIME`. "
+            "If there is to be no due date, give `--due none`."
+        )
+    policy.due = due
+    return policy
 
 
 def save(course: Course, lesson: str, policy: Policy) -> None:
-    fields = asdict(policy)
     with course.gradebook() as gradebook:
-        gradebook.find_assignment(lesson).duedate = fields.pop("due")
+        gradebook.find_assignment(lesson).duedate = policy.due
         gradebook.db.flush()
-        stored.save(course, f"late/{lesson}", fields)
+        _FORMAT.save(_path(course, lesson), policy)
         gradebook.db.commit()
 
 

@@ -13,7 +13,7 @@ Files = list[tuple[Origin, Member]]
 
 
 @dataclass
-class Placing:
+class Matches:
     files: dict[str, Files] = field(default_factory=dict)
     #: Each file that was left out, and why.
     unplaced: list[tuple[str, str]] = field(default_factory=list)
@@ -21,11 +21,11 @@ class Placing:
     by_name: list[str] = field(default_factory=list)
 
 
-def place(
+def match(
     members: Sequence[Member], roster: Roster, lesson: str, lessons: Sequence[str]
-) -> Placing:
+) -> Matches:
     """Adds to `roster`, in memory, the students and ids that it learns."""
-    placing = Placing()
+    matches = Matches()
     senders: dict[tuple[str, str], Files] = defaultdict(list)
     origins = [_on_a_platform(member, roster) for member in members]
     if not _is_a_download(origins, members):
@@ -35,9 +35,9 @@ def place(
         origins = [folders.origin(member.path, lesson, depth) for member in members]
     for origin, member in zip(origins, members, strict=True):
         if origin is None:
-            placing.unplaced.append((str(member.path), "its name does not say whose it is"))
+            matches.unplaced.append((str(member.path), "its name does not say whose it is"))
         elif origin.platform == "folder" and origin.file.partition("/")[0] in {*lessons} - {lesson}:
-            placing.unplaced.append((str(member.path), "it is for another lesson"))
+            matches.unplaced.append((str(member.path), "it is for another lesson"))
         else:
             senders[origin.platform, origin.key].append((origin, member))
 
@@ -58,20 +58,20 @@ def place(
             found = [_newcomer(roster, origin)]
             taken.add(found[0].id)
         elif len(found) == 1 and not by_id[key]:
-            placing.by_name.append(found[0].id)
+            matches.by_name.append(found[0].id)
         if len(found) == 1:
             claims[found[0].id].append(files)
         else:
-            placing.unplaced += [(str(member.path), _why(origin, found)) for _, member in files]
+            matches.unplaced += [(str(member.path), _why(origin, found)) for _, member in files]
     for name, rivals in claims.items():
         if len(rivals) == 1:
-            placing.files[name] = rivals[0]
+            matches.files[name] = rivals[0]
             _learn(roster, roster.students[name], rivals[0][0][0])
         else:
             reason = f"it is one of {len(rivals)} submissions that could be {name}'s"
-            placing.unplaced += [(str(m.path), reason) for files in rivals for _, m in files]
-            placing.by_name = [other for other in placing.by_name if other != name]
-    return placing
+            matches.unplaced += [(str(m.path), reason) for files in rivals for _, m in files]
+            matches.by_name = [other for other in matches.by_name if other != name]
+    return matches
 
 
 def _on_a_platform(member: Member, roster: Roster) -> Origin | None:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from nbgrader import api
 
 from gradsmith.errors import CommandError
-from gradsmith.teaching.classroom import stored
+from gradsmith.storage.versioned import Format
+from gradsmith.teaching.classroom.submissions import can_be_stored
 from gradsmith.teaching.course.folder import Course
-from gradsmith.teaching.grading.read import can_be_stored
 from gradsmith.teaching.lms.class_lists import ClassList, Entry, squashed
 
 _UNFIT = re.compile(r'[\x00-\x1f/\\:*?"<>|\[\]]|^[. ]|[. ]$')
@@ -44,6 +44,21 @@ class Student:
                 yield "name", squashed(spelling)
 
 
+@dataclass
+class _FurtherIds:
+    aliases: list[str] = field(default_factory=list)
+    participants: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class _Stored:
+    closed: bool = False
+    students: dict[str, _FurtherIds] = field(default_factory=dict)
+
+
+_FORMAT = Format(_Stored)
+
+
 def as_id(text: str) -> str:
     """An id is also a folder's name."""
     return _UNFIT.sub("_", text.encode(errors="replace")[:120].decode(errors="ignore"))
@@ -51,17 +66,20 @@ def as_id(text: str) -> str:
 
 class Roster:
     def __init__(self, course: Course) -> None:
-        self._course, kept = course, stored.load(course, "roster")
+        self._course, self._path = course, course.private / "roster.json"
+        kept = _FORMAT.load(self._path) or _Stored()
         #: Whether a class list has been read. Until then, whoever hands something in is a student.
-        self.is_closed: bool = kept.get("closed", False)
+        self.is_closed = kept.closed
         self.students: dict[str, Student] = {}
         self._index: dict[tuple[str, str], set[str]] = defaultdict(set)
         with course.gradebook() as gradebook:
             for row in gradebook.db.query(api.Student):
                 details = (row.first_name, row.last_name, row.email, row.lms_user_id)
-                more = kept.get("students", {}).get(row.id, {})
+                more = vars(kept.students.get(row.id, _FurtherIds()))
                 first, last, email, canvas = (text or "" for text in details)
                 self.add(Student(row.id, first, last, email, canvas, **more))
+        if self.is_closed and not self.students:
+            raise course.lost_gradebook("has none of the students in the roster")
         for folder in course.submitted.glob("[!.]*/"):
             if folder.is_dir() and folder.name not in self.students and can_be_stored(folder.name):
                 self.add(Student(folder.name))
@@ -107,7 +125,7 @@ class Roster:
 
     def save(self) -> None:
         extras = {
-            s.id: {"aliases": s.aliases, "participants": s.participants}
+            s.id: _FurtherIds(s.aliases, s.participants)
             for s in self.students.values()
             if s.aliases or s.participants
         }
@@ -119,7 +137,7 @@ class Roster:
                 row.email, row.lms_user_id = student.email or None, student.canvas or None
                 gradebook.db.add(row)
             gradebook.db.flush()
-            stored.save(self._course, "roster", {"closed": self.is_closed, "students": extras})
+            _FORMAT.save(self._path, _Stored(self.is_closed, extras))
             gradebook.db.commit()
 
 

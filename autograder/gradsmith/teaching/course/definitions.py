@@ -4,14 +4,21 @@ import ast
 import builtins
 import re
 import symtable
-import textwrap
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
+from IPython.core.inputtransformer2 import TransformerManager
+
 _MAX_SOURCE = 200_000
-_MAGIC = re.compile(r"^([ \t]*)[%!].*$", re.MULTILINE)
+#: Cell magics whose body is Python that runs among the notebook's names.
+_WRAPPER = re.compile(r"\A\s*%%(time|capture|prun)\b.*")
+_ASYNC = re.compile(r"\b(await|async)\b *")
+_CHANGES = re.compile(
+    r"add|append|clear|discard|extend|insert|pop|remove|reverse|setdefault|sort|update|.*[^_]_"
+)
 _LIBRARY = re.compile(r"\bTORCH_LIBRARY\s*\(\s*(\w+)")
 _ANYTHING = "*"
 
@@ -21,36 +28,46 @@ class Statement:
     source: str
     defines: frozenset[str]
     needs: frozenset[str] = frozenset()
+    #: As it is for a class, a function and a C++ cell.
+    is_declaration: bool = False
     is_import: bool = False
+    is_raise: bool = False
     #: The names whose objects it builds on, as `op.register_fake(...)` and `table[0] = 1` do.
     completes: frozenset[str] = frozenset()
+
+
+@lru_cache(maxsize=512)
+def _parsed(source: str) -> tuple[ast.Module, list[str]]:
+    """A cell as Python, and its lines. It is empty if the cell is not code."""
+    if len(source) <= _MAX_SOURCE:
+        for convert in (str, TransformerManager().transform_cell):
+            with suppress(Exception), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                text = convert(_WRAPPER.sub("", source))
+                return ast.parse(text), text.split("\n")
+    return ast.Module([], []), []
 
 
 @lru_cache(maxsize=512)
 def statements(source: str) -> tuple[Statement, ...]:
     """A cell's top-level statements, or none if it is not code. A C++ cell is one statement."""
     if source.lstrip().startswith("%%cpp"):
-        return (Statement(source, frozenset(f"{name}::" for name in _LIBRARY.findall(source))),)
-    if len(source) > _MAX_SOURCE:
+        libraries = frozenset(f"{name}::" for name in _LIBRARY.findall(source))
+        return (Statement(source, libraries, is_declaration=True),)
+    tree, lines = _parsed(source)
+    try:
+        return tuple(_statement(node, lines) for node in tree.body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ()
-    for text in (source, _MAGIC.sub(r"\1pass", textwrap.dedent(source))):
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                lines = text.split("\n")
-                return tuple(_statement(node, lines) for node in ast.parse(text).body)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            continue
-    return ()
 
 
 def _statement(node: ast.stmt, lines: list[str]) -> Statement:
-    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        first = min(part.lineno for part in (node, *node.decorator_list))
+    if is_declaration := isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
         source = "\n".join(lines[first - 1 : node.end_lineno])
     else:
         source = ast.unparse(node)  # It may share its line with another.
-    top = symtable.symtable(source, "cell", "exec")
+    top = symtable.symtable(_ASYNC.sub("", source), "cell", "exec")  # A module cannot await.
     defines = {s.get_name() for s in top.get_symbols() if s.is_assigned() or s.is_imported()}
     if isinstance(node, ast.ImportFrom) and node.names[0].name == _ANYTHING:
         defines.add(_ANYTHING)
@@ -59,8 +76,15 @@ def _statement(node: ast.stmt, lines: list[str]) -> Statement:
         table = tables.pop()
         needs |= {s.get_name() for s in table.get_symbols() if s.is_referenced() and s.is_global()}
         tables += table.get_children()
-    is_import = isinstance(node, ast.Import | ast.ImportFrom)
-    return Statement(source, frozenset(defines), frozenset(needs), is_import, _completed(node))
+    return Statement(
+        source,
+        frozenset(defines),
+        frozenset(needs),
+        is_declaration,
+        is_import=isinstance(node, ast.Import | ast.ImportFrom),
+        is_raise=isinstance(node, ast.Raise),
+        completes=_completed(node),
+    )
 
 
 def _completed(node: ast.stmt) -> frozenset[str]:
@@ -83,16 +107,40 @@ def defined(*sources: str, imports: bool = True) -> set[str]:
 
 def declared(source: str) -> set[str]:
     """The names of its classes, functions and C++ libraries, and not of imports or aliases."""
-    starts = ("class ", "def ", "@", "%%cpp")
-    found = (s.defines for s in statements(source) if s.source.lstrip().startswith(starts))
-    return set[str]().union(*found)
+    return {name for s in statements(source) if s.is_declaration for name in s.defines}
+
+
+def changed(*sources: str) -> set[str]:
+    """The names that are changed in place or declared global, at any depth."""
+    names = set[str]()
+    for node in (node for source in sources for node in ast.walk(_parsed(source)[0])):
+        if isinstance(node, ast.Global):
+            names.update(node.names)
+        elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.value, ast.Name):
+            is_stored = not isinstance(node.ctx, ast.Load)
+            if is_stored or _CHANGES.fullmatch(getattr(node, "attr", "")):
+                names.add(node.value.id)
+    return names
+
+
+def is_same_code(source: str, other: str) -> bool:
+    """Whether the two differ in nothing but comments and layout."""
+    if source.strip() == other.strip() or not statements(source):
+        return source.strip() == other.strip()
+    with suppress(RecursionError):
+        return ast.dump(_parsed(source)[0]) == ast.dump(_parsed(other)[0])
+    return False
 
 
 def additions(source: str, original: str) -> str:
-    """The magics and statements that were added to a cell."""
-    magics = [found[0].strip() for found in _MAGIC.finditer(source) if found[0] not in original]
-    known = {statement.source for statement in statements(original)} | {"pass"}
-    return "\n".join([*magics, *(s.source for s in statements(source) if s.source not in known)])
+    """The statements that were added to a cell, and its assignments that depend on those."""
+    known, added, affected = set(statements(original)), [], set[str]()
+    for part in statements(source):
+        follows = part.defines and part.needs & affected and not part.is_declaration
+        if part not in known or follows:
+            added.append(part.source)
+            affected |= set() if part.is_import else part.defines | part.completes
+    return "\n".join(added)
 
 
 def needed(*sources: str) -> set[str]:

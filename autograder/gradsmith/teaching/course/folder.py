@@ -21,6 +21,9 @@ from gradsmith.storage import lessons
 from gradsmith.storage.environment import put_scripts_on_path
 
 CONFIG_FILE = "nbgrader_config.py"
+PRIVATE_FOLDER = ".gradsmith"
+#: What is kept there of a class. None of it is complete without the gradebook.
+_CLASS_RECORDS = ("roster.json", "imports", "late", "results")
 
 #: For nbgrader's classes. What goes wrong in them reaches the user as a `CommandError`.
 QUIET = logging.getLogger("gradsmith.nbgrader")
@@ -43,7 +46,7 @@ class Course:
         #: Work that a later import has replaced.
         self.attempts = self.root / "attempts"
         #: What gradsmith keeps beside nbgrader's gradebook.
-        self.private = self.root / ".gradsmith"
+        self.private = self.root / PRIVATE_FOLDER
 
     @classmethod
     def open(cls, root: Path) -> "Course":
@@ -73,15 +76,10 @@ class Course:
 
     def lessons(self, names: Sequence[str] = ()) -> list[str]:
         """The lessons that `names` mean, or all of them."""
-        known = lessons.lessons_in(self.source)
+        found = (path.parent.name for path in self.source.glob("[!.]*/[!.]*.ipynb"))
+        known = sorted(set(found))
         if names:
             return [lessons.resolve(name, known, f"{self.source.name}/") for name in names]
-        for stray in sorted(self.source.glob("[!.]*/*.ipynb")):
-            if stray.parent.name not in known:
-                wanted = lessons.notebook_in(self.source, stray.parent.name).name
-                raise CommandError(
-                    f"{self.relative(stray)} must be named after its folder: {wanted}."
-                )
         if not known:
             raise CommandError(f"{self.source} has no lessons. Make one with `gradsmith add NAME`.")
         return known
@@ -89,10 +87,13 @@ class Course:
     def relative(self, path: Path) -> str:
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 
-    def resources(self, lesson: str, student: str = ".") -> dict[str, Any]:
+    def resources(self, assignment: str, notebook: str, student: str = ".") -> dict[str, Any]:
         """What nbgrader's preprocessors expect to be told."""
-        names = {"assignment": lesson, "notebook": lesson, "student": student}
-        return {"nbgrader": {**names, "db_url": self.directory.db_url}}
+        names = {"assignment": assignment, "notebook": notebook, "student": student}
+        return {
+            "nbgrader": {**names, "db_url": self.directory.db_url},
+            "metadata": {"path": str(self.source / assignment)},
+        }
 
     def secrets(self) -> list[str]:
         """What students' code must not see. Any of it may lie outside the root."""
@@ -115,14 +116,27 @@ class Course:
         finally:
             lock.release()
 
+    def lost_gradebook(self, how: str) -> CommandError:
+        return CommandError(
+            f"The gradebook {how}. It held the marks given by hand, the due dates and the "
+            "students' names, so restore gradebook.db from a backup. If there is none, rename "
+            f"the folder {PRIVATE_FOLDER}, and run `roster`, `import`, `late` and `grade` again."
+        )
+
     @contextmanager
     def gradebook(self) -> Iterator[Any]:
         put_scripts_on_path()
+        url = make_url(self.directory.db_url)
+        if url.get_backend_name() == "sqlite" and url.database:
+            is_gone = not (file := Path(url.database)).is_file() or not file.stat().st_size
+            if is_gone and any((self.private / name).exists() for name in _CLASS_RECORDS):
+                raise self.lost_gradebook("is missing")
         try:
             with Gradebook(self.directory.db_url, self.directory.course_id) as gradebook:
                 yield gradebook
         except (DatabaseError, sqlite3.Error) as error:
             reason = getattr(error, "orig", error)
             raise CommandError(
-                f"The gradebook cannot be used: {reason}. Its marks are as they were."
+                f"The gradebook cannot be used: {reason}. Nothing in it was changed. If it is "
+                "damaged, restore gradebook.db from a backup."
             ) from None

@@ -1,8 +1,8 @@
-"""A lesson's master notebook, and the forms that are derived from it."""
+"""One master notebook, and the forms that are derived from it."""
 
 import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,10 @@ from nbformat import NotebookNode
 from nbgrader.nbgraderformat import ValidationError
 
 from gradsmith.errors import CommandError
-from gradsmith.storage import lessons, notebooks
-from gradsmith.storage.files import files_in
+from gradsmith.sandbox.cells import Names
+from gradsmith.storage import notebooks
 from gradsmith.storage.notebooks import grade_id
-from gradsmith.teaching.course import author_cells, definitions, options
+from gradsmith.teaching.course import author_cells, definitions
 from gradsmith.teaching.course.author_cells import AuthorCell
 from gradsmith.teaching.course.folder import QUIET, Course
 from gradsmith.teaching.course.release import GRADING_STEPS, HIDING_STEPS
@@ -28,17 +28,20 @@ _SOLUTION_MARKER = re.compile(r"^.*(BEGIN|END) SOLUTION.*\n?", re.MULTILINE)
 @dataclass(frozen=True)
 class Master:
     name: str
-    folder: Path
+    #: What tells its cells from those of the assignment's other notebooks, if it has others.
+    prefix: str
     #: Stubs and hidden tests, without answers or author-only cells. Submissions are rebuilt on it.
     template: NotebookNode
     released: NotebookNode
     #: The author's answers by grade id, with their solution markers.
     marked_answers: dict[str, str]
     author_cells: list[AuthorCell]
-    #: Those of `files` in which a student's changes count.
-    editable: frozenset[Path]
 
-    @property
+    def key(self, name: str) -> str:
+        """What a cell with this grade id is called in the whole assignment."""
+        return self.prefix + name
+
+    @cached_property
     def answers(self) -> dict[str, str]:
         marked = self.marked_answers.items()
         return {name: _SOLUTION_MARKER.sub("", source).rstrip() for name, source in marked}
@@ -58,9 +61,23 @@ class Master:
         return {grade_id(cell): float(cell.metadata.nbgrader.points) for cell in tests}
 
     @cached_property
-    def theirs(self) -> list[str]:
-        """The names that the answers define."""
-        return sorted(definitions.defined(*self.answers.values(), imports=False))
+    def has_cpp(self) -> bool:
+        return any(map(notebooks.is_cpp, self.template.cells))
+
+    @cached_property
+    def _sources(self) -> frozenset[str]:
+        return frozenset(cell.source for cell in self.template.cells)
+
+    def is_added(self, cell: NotebookNode) -> bool:
+        """Whether a graded notebook's cell is one of the student's own."""
+        return not grade_id(cell) and cell.source not in self._sources
+
+    @cached_property
+    def names(self) -> Names:
+        answers = [self.answers.get(name, "") for name in self.expected]
+        constants = {name for name in definitions.changed(*answers) if name.isupper()}
+        written = definitions.defined(*answers, imports=False) | constants
+        return Names(tuple(sorted(written)), tuple(sorted(definitions.needed(*answers))))
 
     @cached_property
     def expected(self) -> dict[str, set[str]]:
@@ -69,20 +86,9 @@ class Master:
         tested = definitions.needed(*(cell.source for cell in tests))
         found = {}
         for name in map(grade_id, filter(notebooks.is_answer, self.template.cells)):
-            names = definitions.defined(self.answers[name], imports=False)
+            names = definitions.defined(self.answers.get(name, ""), imports=False)
             found[name] = names & tested or names
         return found
-
-    @cached_property
-    def files(self) -> dict[Path, bytes]:
-        """Data and helpers beside the notebook. Students get them as they are."""
-        paths = (path for path in files_in(self.folder) if path.suffix != ".ipynb")
-        return {path: (self.folder / path).read_bytes() for path in paths}
-
-    def files_with(self, handed_in: Mapping[Path, bytes]) -> dict[Path, bytes]:
-        """A student's files, with the lesson's own restored unless they were theirs to edit."""
-        edited = {path: data for path, data in handed_in.items() if path in self.editable}
-        return {**handed_in, **self.files, **edited}
 
 
 def _filled_in(form: NotebookNode, answers: dict[str, str]) -> NotebookNode:
@@ -96,20 +102,24 @@ def is_skipped(cell: NotebookNode) -> bool:
     return SKIPPED_IN_GRADING in cell.metadata.get("tags", [])
 
 
-def load(course: Course, name: str) -> Master:
-    path = lessons.notebook_in(course.source, name)
+def cells_to_run(notebook: NotebookNode) -> list[NotebookNode]:
+    code = (cell for cell in notebook.cells if cell.cell_type == "code")
+    return [cell for cell in code if notebooks.is_test(cell) or not is_skipped(cell)]
+
+
+def load(course: Course, path: Path, *, is_one_of_many: bool) -> Master:
+    def apply(steps: Iterable[Any], notebook: NotebookNode) -> NotebookNode:
+        resources = course.resources(path.parent.name, path.stem)
+        for kind in steps:
+            notebook, resources = kind(config=course.config, log=QUIET)(notebook, resources)
+        return notebook
+
     notebook = notebooks.read(path)
-    for other in files_in(path.parent):
-        if other.suffix == ".ipynb" and other != Path(path.name):
-            raise CommandError(
-                f"{course.relative(path.parent / other)} would not be released, since a lesson "
-                "is one notebook. Move it out, or give it a lesson folder of its own."
-            )
     try:
         plain = copy.deepcopy(notebook)
         found = author_cells.take_out(plain)
-        template = _apply(course, name, GRADING_STEPS, notebook)
-        released = _apply(course, name, HIDING_STEPS, copy.deepcopy(template))
+        template = apply(GRADING_STEPS, notebook)
+        released = apply(HIDING_STEPS, copy.deepcopy(template))
         nbformat.validate(released)
     except (ValueError, RuntimeError, ValidationError, nbformat.ValidationError) as error:
         reason = str(error).splitlines()[0].rstrip(".")
@@ -117,12 +127,4 @@ def load(course: Course, name: str) -> Master:
     answers = {
         grade_id(c): c.source for c in plain.cells if notebooks.grading_of(c).get("solution")
     }
-    editable = options.editable_files(course, name)
-    return Master(name, path.parent, template, released, answers, found, editable)
-
-
-def _apply(course: Course, name: str, steps: Iterable[Any], notebook: NotebookNode) -> NotebookNode:
-    resources = course.resources(name)
-    for step in steps:
-        notebook, resources = step(config=course.config, log=QUIET).preprocess(notebook, resources)
-    return notebook
+    return Master(path.stem, f"{path.stem}/" * is_one_of_many, template, released, answers, found)

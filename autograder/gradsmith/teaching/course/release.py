@@ -7,6 +7,7 @@ from nbgrader import preprocessors as stock
 
 from gradsmith.storage import notebooks
 from gradsmith.teaching.course import author_cells
+from gradsmith.teaching.course.autotests import InstantiateTestsOnce
 
 Step = tuple[NotebookNode, dict[str, Any]]
 
@@ -52,6 +53,7 @@ class Stamp(stock.NbGraderPreprocessor):  # type: ignore[misc]
 GRADING_STEPS = (
     TakeOutAuthorCells,
     stock.IncludeHeaderFooter,
+    InstantiateTestsOnce,
     stock.LockCells,
     stock.ClearSolutions,
     TranslateStubs,

@@ -24,6 +24,10 @@ _HOURS_EAST = {
 _HOURS_EAST |= {"EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11}
 
 
+class _AmbiguousZoneError(Exception):
+    pass
+
+
 def zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
@@ -47,8 +51,9 @@ def parse(text: str) -> datetime:
                 for default in (datetime(2000, 1, 1), datetime(2004, 3, 2, 23, 59, 59))
             )
             other = parser.parse(text, default=early, dayfirst=True, tzinfos=_known_zone)
-    except (ValueError, OverflowError, Warning) as error:
-        reason = str(error) if "time zone" in str(error) else f"{text[:60]!r} is not a time"
+    except (ValueError, OverflowError, Warning, _AmbiguousZoneError) as error:
+        is_zone = isinstance(error, _AmbiguousZoneError)
+        reason = str(error) if is_zone else f"{text[:60]!r} is not a time"
         raise ValueError(f"{reason}. Write it as 2027-01-15 23:59 Europe/Berlin") from None
     if early.date() != late.date():
         raise ValueError(f"{text!r} lacks a day, month or year. Write it as 2027-01-15 23:59")
@@ -62,7 +67,7 @@ def _known_zone(name: str | None, offset: int | None) -> int | None:
     if name in _HOURS_EAST and offset is None:
         return 3600 * _HOURS_EAST[name]
     if name and offset is None:
-        raise ValueError(f"{name} could be more than one time zone")
+        raise _AmbiguousZoneError(f"{name} could be more than one time zone")
     return offset
 
 

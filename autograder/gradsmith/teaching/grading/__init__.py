@@ -1,6 +1,6 @@
-"""Submitted file -> read leniently -> rebuild on the master -> run confined -> gradebook.
+"""From handed-in files to a `GradedSubmission`. Nothing here touches the gradebook.
 
-`grade` is the loop. `submissions` reads, `rebuild` and `script` decide what to run, `marking` runs
-it (here, or through `cluster`), `verdicts` judges what came back, and `records` and `results`
-store it.
+`execute` leads: `read` chooses the notebooks, `match_answers` finds the student's work in them, and
+`plan` puts that into the master. The sandbox runs it, `retries` gives each failed exercise a second
+try, and `score` judges what came back.
 """

@@ -1,13 +1,14 @@
 """Get the C++ compiler ready before any cell is timed."""
 
 import sys
-from collections.abc import Iterable
 
 from gradsmith.errors import CommandError
+from gradsmith.teaching.course.assignment import Assignment
 
 
-def prepare_for(sources: Iterable[str], lesson: str) -> bool:
-    """Whether any of these cells is C++. A missing compiler must never become a student's zero."""
+def prepare_for(assignment: Assignment) -> bool:
+    """Whether any of its cells is C++. A missing compiler must never become a student's zero."""
+    sources = (cell.source for master in assignment.masters for cell in master.template.cells)
     lines = [source.lstrip().partition("\n")[0].split() for source in sources]
     levels = {len(words) > 1 for words in lines if words[:1] == ["%%cpp"]}
     if not levels:
@@ -20,5 +21,7 @@ def prepare_for(sources: Iterable[str], lesson: str) -> bool:
                 lambda text: print(text, file=sys.stderr, flush=True), optimise=optimise
             )
     except errors.NoCompiler as error:
-        raise CommandError(f"{lesson} has C++ cells, so nothing was run. {error}") from None
+        raise CommandError(
+            f"{assignment.name} has C++ cells, so nothing was run. {error}"
+        ) from None
     return True

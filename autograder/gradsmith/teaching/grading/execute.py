@@ -1,214 +1,205 @@
-"""Run submissions, here or on a cluster's worker. Plain data goes in, and plain data comes out."""
+"""Grade one submission, here or on a cluster's worker. Plain data goes in and comes out."""
 
-import re
+import json
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
-from typing import Literal
 
 from gradsmith.cpp import cache
 from gradsmith.errors import CommandError
+from gradsmith.sandbox.cells import Cause, Cell, CellResult, Role
 from gradsmith.sandbox.limits import Limits
 from gradsmith.sandbox.processes import SupervisorLostError
-from gradsmith.sandbox.session import Cell, Result, Runner, Sandbox, Session
-from gradsmith.teaching.grading import compiler
+from gradsmith.sandbox.session import Runner, Sandbox, Session, Workspace
+from gradsmith.teaching.classroom.submissions import SubmittedFiles
+from gradsmith.teaching.course.assignment import Assignment
+from gradsmith.teaching.grading import compiler, read
+from gradsmith.teaching.grading.match_answers import Work, blank_answers
+from gradsmith.teaching.grading.plan import Plan, make_plan
+from gradsmith.teaching.grading.retries import with_second_tries
+from gradsmith.teaching.grading.score import Scorer, may_lack_something
+from gradsmith.teaching.publish import notebook as graded_notebook
+from gradsmith.teaching.records.notes import Note, NoteKind
+from gradsmith.teaching.records.result import GradedSubmission
 
-#: A cell with its place in the script. A helper, or a part of an answer, has none.
-Step = tuple[int | None, Cell]
-#: "undisturbed" is "alone" where the student's other cells only define what it does not use.
-Way = Literal["alone", "undisturbed", "in pieces", "other version"]
-
-UNREADABLE = ("SyntaxError", "IndentationError", "TabError")
-#: Unlike a missing module, file or GPU, these stop a cell on the student's machine too.
-_ANYWHERE = (
-    "SystemExit",
-    "KeyboardInterrupt",
-    "ZeroDivisionError",
-    "NotImplementedError",
-    "CppError",
-)
-_NOTES = {
-    "in pieces": "A line in the answer to {} fails here. It is marked without that line.",
-    "other version": "Another cell holds a better answer to {}, which is marked in its place.",
-}
-_ALONE = "The answer to {} does better when run alone with what it needs, and is marked that way."
-
-
-@dataclass(frozen=True)
-class Retry:
-    """One exercise with only the setup, and the definitions that its answer needs."""
-
-    exercise: str
-    way: Way
-    #: The places of its own cells in the script.
-    answers: list[int]
-    tests: list[int]
-    steps: list[Step]
-
-
-@dataclass(frozen=True)
-class Script:
-    cells: list[Cell]
-    retries: list[Retry]
-    files: dict[str, bytes]
-    #: The student's other notebooks for this lesson, by name.
-    rivals: dict[str, "Script"] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Marking:
-    #: One for each cell of the script.
-    results: list[Result]
-    notes: list[str] = field(default_factory=list)
-    #: A rival that passes more tests.
-    outdone_by: str = ""
-
-
-@dataclass(frozen=True)
-class Lesson:
-    name: str
-    #: Differs whenever anything does that could change a mark.
-    digest: str
-    #: The names that answers define for the tests.
-    theirs: list[str]
-    solution: Script
-    release: Script
-    limits: Limits
-    #: Folders that students' code must never see.
-    secret: list[str]
+_MAX_OTHER_NOTEBOOKS = 5
 
 
 def versions() -> dict[str, str]:
     return {name: metadata.version(name).partition("+")[0] for name in ("gradsmith", "torch")}
 
 
-class Marker:
-    """Marks one lesson. Several threads may share it."""
+@dataclass(frozen=True)
+class GradingConfig:
+    assignment: Assignment
+    limits: Limits
+    #: Folders that students' code must never see.
+    secret: list[str]
 
-    def __init__(self, runner: Runner, lesson: Lesson) -> None:
-        self._runner, self._lesson = runner, lesson
+    @cached_property
+    def versions(self) -> str:
+        return json.dumps(versions())
+
+    @cached_property
+    def limits_text(self) -> str:
+        return json.dumps(asdict(self.limits))
+
+    def ungraded(self, files: SubmittedFiles, *notes: Note) -> GradedSubmission:
+        digest = self.assignment.digest
+        return GradedSubmission(digest, files.digest, self.versions, notes=list(notes))
+
+
+def run_in_order(
+    session: Session, plans: list[Plan], files: Mapping[Path, bytes]
+) -> Iterator[tuple[Plan, Workspace, list[CellResult]]]:
+    """As with nbgrader, each notebook finds the others, and the files that earlier ones left."""
+    present = {path.as_posix(): data for path, data in files.items()}
+    for plan in plans if len(plans) > 1 else ():
+        seen = plan.master.filled_in(plan.work.answers)
+        present[f"{plan.master.name}.ipynb"] = json.dumps(seen).encode()
+    for plan in plans:
+        workspace = Workspace(dict(present), plan.master.names)
+        left = None if plan is plans[-1] else present
+        yield plan, workspace, session.run(plan.cells, workspace, left)
+
+
+class Grader:
+    """Grades one assignment. Several threads may share it."""
+
+    def __init__(self, runner: Runner, config: GradingConfig) -> None:
+        self._runner, self._config, self._assignment = runner, config, config.assignment
         self._lock = threading.Lock()
         self._sandbox: Sandbox | CommandError | None = None
+        self._solution: dict[str, dict[Cell, CellResult]] = {}
 
-    def mark(self, script: Script) -> Marking:
+    def grade_submission(self, files: SubmittedFiles) -> GradedSubmission:
+        try:
+            submission = read.read(self._assignment, files)
+            try:
+                return self._grade(files, submission)
+            except SupervisorLostError:
+                return self._grade(files, submission)
+        except read.UnclearWorkError as error:
+            return self._config.ungraded(files, *error.notes)
+
+    def _grade(self, files: SubmittedFiles, submission: read.Submission) -> GradedSubmission:
+        assignment, sandbox = self._assignment, self._ready_sandbox()
+        graded = replace(
+            self._config.ungraded(files, *submission.notes),
+            is_readable=True,
+            files=assignment.files_with(submission.files),
+        )
+        if files.found_in:
+            graded.notes.insert(0, NoteKind.FOUND_ELSEWHERE(files.found_in))
+        plans = [make_plan(master, submission.work[master.name]) for master in assignment.masters]
+        met_a_limit = bool(submission.left_out)
+        with sandbox.session() as session:
+            for plan, workspace, first in run_in_order(session, plans, graded.files):
+                master = plan.master
+                scorer = Scorer(self._solution[master.name], submission.left_out)
+                run = partial(session.run, workspace=workspace)
+                results, retried = with_second_tries(plan, first, run, scorer)
+                others = submission.other_notebooks.get(master.name, {})
+                _must_be_the_best(plan, results, others, sandbox, workspace, scorer)
+                tests, notes = scorer.judge(plan, results)
+                blank, doubts = blank_answers(master, plan.work, submission.documents)
+                graded_notebook.add_outputs(plan.notebook, results, tests, self._config.limits)
+                graded.tests.extend(tests)
+                graded.notes.extend([*doubts, *notes, *retried])
+                graded.blank.extend(blank)
+                graded.notebooks[master.name] = plan.notebook
+                met_a_limit |= any(r.is_terminated or may_lack_something(r) for r in results)
+        graded.answers.update(graded_notebook.digests(assignment, graded.notebooks, graded.files))
+        if graded.auto_score is None:
+            graded.notes.append(
+                NoteKind.OTHER_TESTS(f"{sum(filter(None, graded.scores.values())):g}")
+            )
+        try:
+            graded = replace(graded, submitted_at=files.submitted_at(assignment.name))
+        except ValueError:
+            graded.notes.append(NoteKind.BAD_TIMESTAMP())
+        return replace(graded, limits=self._config.limits_text if met_a_limit else None)
+
+    def _ready_sandbox(self) -> Sandbox:
         with self._lock:
             if self._sandbox is None:
                 try:
-                    self._sandbox = self._rehearse()
+                    self._sandbox = self._run_the_solution()
                 except CommandError as error:
                     self._sandbox = error
         if isinstance(self._sandbox, CommandError):
             raise self._sandbox
-        try:
-            return mark(self._sandbox, script, self._lesson.theirs)
-        except SupervisorLostError:
-            return mark(self._sandbox, script, self._lesson.theirs)
+        return self._sandbox
 
-    def _rehearse(self) -> Sandbox:
+    def _run_the_solution(self) -> Sandbox:
         """Where the author's own answers fail, a student's failure would mean nothing."""
-        lesson = self._lesson
-        has_cpp = compiler.prepare_for([cell.source for cell in lesson.solution.cells], lesson.name)
-        sandbox = Sandbox(self._runner, lesson.limits, lesson.secret)
+        assignment, config = self._assignment, self._config
+        has_cpp = compiler.prepare_for(assignment)
+        sandbox = Sandbox(self._runner, config.limits, config.secret)
         if has_cpp:
             # Every submission has the lesson's own C++ cells, and many have its stubs.
-            compiled = self._runner.home / f"compiled-{id(self)}"
-            cache.branch(compiled)
-            with sandbox.session(lesson.release.files, lesson.theirs, compiled) as session:
-                session.run([cell for cell in lesson.release.cells if cell.role != "test"])
+            cache.branch(compiled := self._runner.home / f"compiled-{id(self)}")
+            files = {path.as_posix(): data for path, data in assignment.files.items()}
+            with sandbox.session(compiled) as session:
+                for master in assignment.masters:
+                    cells = make_plan(master, Work()).cells
+                    session.run([c for c in cells if c.role is not Role.TEST], Workspace(files))
             sandbox.compiled = compiled
-        with sandbox.session(lesson.solution.files, lesson.theirs) as session:
+        plans = [make_plan(master, Work(master.answers)) for master in assignment.masters]
+        with sandbox.session() as session:
             session.modules = modules = list[str]()
-            results = session.run(lesson.solution.cells)
-        for cell, result in zip(lesson.solution.cells, results, strict=True):
-            if not result.ok and error_of(result).get("ename") != "CannotJudge":
-                raise CommandError(
-                    f"The solution of {lesson.name} fails here, so no mark would be fair and "
-                    f"none was changed. Its cell {cell.name or 'for setup'} {_failure(result)}"
-                )
+            for plan, _, results in run_in_order(session, plans, assignment.files):
+                _must_pass(assignment.name, plan, results)
+                ran = zip(plan.cells, results, strict=True)
+                own = {c: replace(r, outputs=[]) for c, r in ran if c.role is not Role.STUDENT}
+                self._solution[plan.master.name] = own
         # The others could be the lesson's own files, which are only in a job's folder.
-        local = {Path(name).parts[0].removesuffix(".py") for name in lesson.solution.files}
+        local = {path.parts[0].removesuffix(".py") for path in assignment.files}
         self._runner.processes.preload([m for m in modules if m.partition(".")[0] not in local])
         return sandbox
 
 
-def _failure(result: Result) -> str:
-    if result.accident or not result.ran:
-        return (
-            f"{result.accident or 'was not reached in time'}. Raise the limit: --timeout, or "
-            "c.Gradsmith in nbgrader_config.py."
+def _must_pass(assignment: str, plan: Plan, results: list[CellResult]) -> None:
+    """A cell that is no test may raise, as a demonstration of an error does."""
+    failures = [
+        (cell, result.failure)
+        for cell, result in zip(plan.cells, results, strict=True)
+        if result.failure and result.cause is not Cause.CANNOT_JUDGE
+    ]
+    if any(cell.role is Role.TEST or failure.is_termination for cell, failure in failures):
+        said = [
+            f"Its cell {plan.master.key(cell.name) if cell.name else 'for set-up'} {failure.phrase}"
+            for cell, failure in failures[:3]
+        ]
+        limited = any(f.is_termination or f.cause is Cause.DENIED for _, f in failures)
+        raise CommandError(
+            f"The solution of {assignment} fails here, so no mark would be fair and none was "
+            f"changed. {'. '.join(text.rstrip('.') for text in said)}."
+            + " Change the limit: --timeout, or c.Gradsmith in nbgrader_config.py."
+            * limited
         )
-    error = error_of(result)
-    return f"raises {error.get('ename')}: {' '.join(str(error.get('evalue')).split())[:400]}"
 
 
-def error_of(result: Result) -> dict[str, object]:
-    last = result.outputs[-1] if result.outputs and not result.ok else {}
-    return last if last.get("output_type") == "error" else {}
-
-
-def mark(
-    sandbox: Sandbox, script: Script, theirs: Sequence[str], cpp_cache: Path | None = None
-) -> Marking:
-    """Run the notebook from top to bottom, then give each failed exercise its retries.
-
-    So an answer is not marked down for what other cells did to the process, for where it and its
-    helpers were left, or for a line that only works at home.
-    """
-    notes = []
-    with sandbox.session(script.files, theirs, cpp_cache) as session:
-        first = session.run(script.cells)
-        results = list(first)
-        for retry in script.retries:
-            failing = not all(results[n].ok for n in retry.tests)
-            if failing and _may_help(retry, script, first) and _improves(retry, session, results):
-                notes.append(_NOTES.get(retry.way, _ALONE).format(retry.exercise))
-    tests = _tests_in(script)
-    if (passes := _passes(results, tests)) < len(tests):
-        for name, rival in script.rivals.items():
-            others = mark(sandbox, replace(rival, files=script.files), theirs).results
-            if _passes(others, _tests_in(rival)) > passes:
-                return Marking(results, notes, name)
-    return Marking(results, notes)
-
-
-def _tests_in(script: Script) -> list[int]:
-    return [n for n, cell in enumerate(script.cells) if cell.role == "test"]
-
-
-def _passes(results: Sequence[Result] | Mapping[int, Result], tests: list[int]) -> int:
-    return sum(results[n].ok and not results[n].tampered for n in tests)
-
-
-def _may_help(retry: Retry, script: Script, first: list[Result]) -> bool:
-    errors = {error_of(first[n]).get("ename") for n in retry.answers} - {None}
-    if retry.way == "other version":
-        return True
-    if retry.way == "in pieces":
-        return bool(errors - set(_ANYWHERE)) and not any(first[n].accident for n in retry.answers)
-    if errors & {*UNREADABLE, "CppError"}:
-        return False
-    if retry.way == "undisturbed" and not any(result.accident for result in first):
-        # Then only an earlier wrong answer, by what it did when called, can have been in the way.
-        earlier = (n for other in script.retries for n in other.tests if n < retry.answers[0])
-        return not all(first[n].ok for n in earlier)
-    # An endless loop would take as long again, and only a cell of the student's could excuse it.
-    overdue = any(first[n].accident.startswith("ran for") for n in retry.answers + retry.tests)
-    return not overdue or any(c.role == "student" and not c.name for c in script.cells)
-
-
-def _improves(retry: Retry, session: Session, results: list[Result]) -> bool:
-    """Keeps the new results if more tests pass."""
-    again = zip(retry.steps, session.run([cell for _, cell in retry.steps]), strict=True)
-    new = {n: result for (n, cell), result in again if n is not None and cell.role != "setup"}
-    if _passes(new, retry.tests) <= _passes(results, retry.tests):
-        return False
-    for n, result in new.items():
-        results[n] = result
-    return True
-
-
-def missing_module(result: Result) -> str:
-    found = re.search(r"No module named '([\w.]+)'", str(error_of(result).get("evalue")))
-    return found[1] if found else ""
+def _must_be_the_best(
+    plan: Plan,
+    results: list[CellResult],
+    others: dict[Path, Work],
+    sandbox: Sandbox,
+    workspace: Workspace,
+    scorer: Scorer,
+) -> None:
+    """Raises `UnclearWorkError` if another of the student's notebooks would earn more."""
+    earned = scorer.earned(plan, dict(enumerate(results)), plan.tests)
+    if earned == sum(plan.master.points.values()):
+        return
+    for path, work in islice(others.items(), _MAX_OTHER_NOTEBOOKS):
+        other = make_plan(plan.master, work)
+        with sandbox.session() as session:
+            run = partial(session.run, workspace=workspace)
+            theirs = with_second_tries(other, run(other.cells), run, scorer)[0]
+        if scorer.earned(other, dict(enumerate(theirs)), other.tests) > earned:
+            raise read.UnclearWorkError(NoteKind.OUTDONE(path))

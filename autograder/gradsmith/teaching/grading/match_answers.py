@@ -1,21 +1,25 @@
-"""Put a student's work into the master's order, tests and setup.
+"""Find a student's work in a notebook, whatever has happened to its cells.
 
 Nothing in a submission is trusted but the text of its cells. Ids only say which cell is which.
 """
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from nbformat import NotebookNode
 
 from gradsmith.storage.notebooks import grade_id, grading_of, is_answer, is_cpp, is_test
 from gradsmith.teaching.course import definitions
 from gradsmith.teaching.course.master import Master, is_skipped
+from gradsmith.teaching.publish.markdown import with_pictures
+from gradsmith.teaching.records.notes import Note, NoteKind
 
 _STUB = re.compile(r"^\s*(raise |C10_THROW_ERROR\()NotImplementedError", re.MULTILINE)
 _FENCED = re.compile(r"\A\s*```\w*\n(.*)\n```\s*\Z", re.DOTALL)
-_TAG = re.compile(r"<(?=[A-Za-z/!?])")
+_ONLY_IN_A_MASTER = re.compile(r"BEGIN (SOLUTION|HIDDEN TESTS|MARK SCHEME)|%%(wrong|right)_answer")
 
 
 @dataclass
@@ -31,9 +35,11 @@ class Work:
     #: The answers that were not in a cell with their grade id.
     recovered: list[str] = field(default_factory=list)
     #: Whatever had to be guessed.
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     #: False for some other notebook altogether.
-    is_this_lesson: bool = True
+    is_this_notebook: bool = True
+    #: How many of the released cells it has, less those that it lacks.
+    likeness: int = 0
 
     @property
     def attempted(self) -> dict[str, str]:
@@ -41,27 +47,55 @@ class Work:
         texts = ((name, text.strip()) for name, text in self.answers.items())
         return {name: text for name, text in texts if text and not _STUB.search(text)}
 
+    @property
+    def added_cells(self) -> list[NotebookNode]:
+        return [cell for _, cells in sorted(self.extras.items()) for cell in cells]
 
-def sort_out(master: Master, submission: NotebookNode) -> Work:
+    @property
+    def texts(self) -> list[str]:
+        return [*self.answers.values(), *(cell.source for cell in self.added_cells)]
+
+    def untouched(self, master: Master) -> set[str]:
+        """The code answers that are lost, or the same code as was released."""
+        stubs = {grade_id(c): c.source for c in master.released.cells if is_answer(c)}
+        written = {name: text for name, text in self.answers.items() if name in stubs and text}
+        return {n for n, s in stubs.items() if definitions.is_same_code(written.get(n, s), s)}
+
+
+def match(master: Master, submission: NotebookNode, files: Mapping[Path, bytes]) -> Work:
+    """`files` are those that the notebook's pictures may be in."""
     released, work = master.released.cells, Work()
     copies: dict[int, list[NotebookNode]] = defaultdict(list)
-    index, anchor, foreign = _Index(released), -1, set()
+    index, anchor, foreign, found = _Index(released), -1, set(), set()
+
+    def own(cell: NotebookNode, text: str) -> NotebookNode:
+        if cell.cell_type != "code":
+            text, missing = with_pictures(text, cell.get("attachments"), files)
+            work.notes.extend(map(NoteKind.PICTURE_MISSING, missing[:3]))
+        return _plain(cell, text)
+
     for cell in submission.cells:
         place = index.place(cell, anchor)
         if place is None:
             foreign |= {grade_id(cell)} if is_answer(cell) else set()
-            work.extras[anchor] += [_plain(cell)] if cell.source.strip() else []
+            work.extras[anchor] += [own(cell, cell.source)] if cell.source.strip() else []
             continue
-        anchor = place
-        if grading_of(released[place]).get("solution"):
-            copies[place].append(cell)
-        elif cell.source.strip() != released[place].source.strip():
-            if released[place].cell_type == "code":
-                work.edits.append(cell.source)
-                work.extras[anchor] += _added_to_setup(cell, released[place])
-            elif cell.cell_type == "code" or cell.source.startswith(released[place].source):
-                added = cell.source.removeprefix(released[place].source).strip()
-                work.extras[anchor].append(_plain(cell, added))
+        anchor, original = place, released[place]
+        found.add(place)
+        is_edited = cell.source.strip() != original.source.strip()
+        if grading_of(original).get("solution"):
+            is_prose = is_edited and not is_answer(original)
+            source = own(cell, cell.source).source if is_prose else cell.source
+            copies[place].append(NotebookNode(cell, source=source))
+        elif is_edited and original.cell_type == "code":
+            work.edits.append(cell.source)
+            work.extras[anchor] += _added_to_setup(cell, original)
+        elif is_edited and (added := _added_to_prose(cell.source, original.source)):
+            work.extras[anchor].append(own(cell, added))
+    work.likeness = 2 * len(found) - len(released)
+    marker = _ONLY_IN_A_MASTER.search("\n".join(cell.source for cell in submission.cells))
+    if marker and not any(marker[0] in cell.source for cell in released):
+        work.notes.append(NoteKind.MASTER_HANDED_IN(marker[0]))
     places = [n for n, cell in enumerate(released) if grading_of(cell).get("solution")]
     for place in places:
         _choose_copy(master, work, place, copies[place])
@@ -70,18 +104,54 @@ def sort_out(master: Master, submission: NotebookNode) -> Work:
     present = 0
     for place in places:
         if is_answer(released[place]):
-            found = _look_elsewhere(master, work, place, bool(copies[place]))
-            present += found or bool(copies[place])
+            recovered = _look_elsewhere(master, work, place, bool(copies[place]))
+            present += recovered or bool(copies[place])
         else:
             _look_nearby(master, work, place)
         if not copies[place] and (name := grade_id(released[place])) not in work.answers:
             # Empty, since a stub would undo an answer that is defined in some way unseen.
             work.answers[name] = ""
-            work.notes.append(f"The answer cell {name} is missing, and no other cell replaces it.")
-    if names := ", ".join(dict.fromkeys(work.recovered)):
-        work.notes.append(f"Taken from cells that are not marked as those answers: {names}.")
-    work.is_this_lesson = present > 0 and present >= len(foreign) or not master.expected
+            work.notes.append(NoteKind.ANSWER_MISSING(master.key(name)))
+    if names := ", ".join(map(master.key, dict.fromkeys(work.recovered))):
+        work.notes.append(NoteKind.ANSWERS_RECOVERED(names))
+    if master.expected:
+        work.is_this_notebook = present > 0 and present >= len(foreign)
+    else:
+        work.is_this_notebook = not foreign
     return work
+
+
+def blank_answers(master: Master, work: Work, files: Sequence[str]) -> tuple[list[str], list[Note]]:
+    """The keys of what has no response. A question that may be answered elsewhere gets a note."""
+    blank, notes = [], []
+    prose = any(_is_prose(cell) for cell in work.added_cells)
+    for place, cell in enumerate(master.released.cells):
+        name, grading = grade_id(cell), grading_of(cell)
+        is_missing_task = grading.get("task") and not work.is_this_notebook
+        if work.answers.get(name) or not (grading.get("solution") or is_missing_task):
+            continue
+        if is_answer(cell):
+            added, elsewhere = bool(work.extras[place - 1] or work.extras[place]), list[str]()
+        else:
+            added, elsewhere = prose, list(files[:3])
+        elsewhere += ["a cell that the student added"] * added
+        if elsewhere and (grading.get("grade") or is_missing_task):
+            notes.append(NoteKind.ANSWER_ELSEWHERE(master.key(name), " or ".join(elsewhere)))
+        else:
+            blank.append(master.key(name))
+    return blank, notes
+
+
+def _is_prose(cell: NotebookNode) -> bool:
+    """Also text that was typed into a code cell, as it is, as a comment or as a string."""
+    parts = definitions.statements(cell.source) if cell.cell_type == "code" else ()
+    return all(part.source[:1] in "'\"" for part in parts)
+
+
+def _added_to_prose(text: str, original: str) -> str:
+    known = set(map(str.strip, original.splitlines())) - {""}
+    lines = text.removeprefix(original).splitlines()
+    return "\n".join(line for line in lines if line.strip() not in known).strip()
 
 
 def _added_to_setup(cell: NotebookNode, original: NotebookNode) -> list[NotebookNode]:
@@ -128,14 +198,14 @@ def _choose_copy(master: Master, work: Work, place: int, copies: list[NotebookNo
     if not is_answer(stub):
         work.answers[name] = "\n\n".join(worked)
         return
-    rivals = [t for t in worked if definitions.defined(t) & master.expected.get(name, set())]
-    work.answers[name] = final = (rivals or worked)[-1]
+    versions = [t for t in worked if definitions.defined(t) & master.expected.get(name, set())]
+    work.answers[name] = final = (versions or worked)[-1]
     for n, text in enumerate(worked):
         if text is not final:
             anchor = place - (n < worked.index(final))
             work.extras[anchor].append(_plain(stub, text))
-    if len(rivals) > 1:
-        work.notes.append(f"There are {len(rivals)} different answers to {name}. The last counts.")
+    if len(versions) > 1:
+        work.notes.append(NoteKind.SEVERAL_ANSWERS(len(versions), master.key(name)))
 
 
 def _look_elsewhere(master: Master, work: Work, place: int, has_its_cell: bool) -> bool:
@@ -188,34 +258,13 @@ def _look_nearby(master: Master, work: Work, place: int) -> None:
     """A written answer in a new cell must not be marked as no response."""
     name = grade_id(master.released.cells[place])
     nearby = [*work.extras[place - 1], *work.extras[place]]
-    prose = [c for c in nearby if c.cell_type != "code" or not definitions.statements(c.source)]
+    prose = list(filter(_is_prose, nearby))
     if name in work.answers or not prose:
         return
     work.answers[name] = "\n\n".join(cell.source for cell in prose)
     for anchor in (place - 1, place):
         work.extras[anchor] = [cell for cell in work.extras[anchor] if cell not in prose]
     work.recovered.append(name)
-
-
-def rebuild(master: Master, work: Work) -> NotebookNode:
-    """Cells and their metadata are new objects, and what lies deeper is the master's."""
-    notebook = _copied(master.template)
-    notebook.cells = list(map(_copied, notebook.cells))
-    cells = [_inert(cell) for cell in work.extras[-1]]
-    for place, cell in enumerate(notebook.cells):
-        if grade_id(cell) in work.answers:
-            cell.source = work.answers[grade_id(cell)]
-            cell = _inert(cell)
-        cells += [cell, *map(_inert, work.extras[place])]
-    for number, cell in enumerate(cells):
-        if notebook.nbformat_minor >= 5:
-            cell.setdefault("id", f"student-cell-{number}")
-    notebook.cells = cells
-    return notebook
-
-
-def _copied(node: NotebookNode) -> NotebookNode:
-    return NotebookNode(node, metadata=NotebookNode(node.metadata))
 
 
 def _plain(cell: NotebookNode, source: str | None = None) -> NotebookNode:
@@ -226,10 +275,3 @@ def _plain(cell: NotebookNode, source: str | None = None) -> NotebookNode:
     else:
         fresh.cell_type = "markdown"
     return fresh
-
-
-def _inert(cell: NotebookNode) -> NotebookNode:
-    """Formgrader would run a script in a Markdown cell. A zero-width space keeps a tag as text."""
-    if cell.cell_type != "code":
-        cell.source = _TAG.sub("<\u200b", cell.source)
-    return cell

@@ -1,105 +1,140 @@
-"""Turn what was seen of a run into a verdict for each test, and notes for the instructor."""
+"""Turn what was seen of a run into a result for each test, and notes for the instructor."""
 
-from dataclasses import dataclass
-
-from nbformat import NotebookNode, from_dict
-from nbgrader.utils import determine_grade
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from gradsmith.checking.kinds import KINDS
-from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Cell, Result
-from gradsmith.teaching.course.folder import QUIET
-from gradsmith.teaching.grading.execute import UNREADABLE, Marking, Script, error_of, missing_module
-from gradsmith.teaching.grading.plan import cells_to_run
-from gradsmith.teaching.publish import redaction
-from gradsmith.teaching.publish.notebook import Budget, stopped
+from gradsmith.sandbox.cells import Cause, Cell, CellResult, Failure, Role
+from gradsmith.teaching.grading.plan import Plan
+from gradsmith.teaching.records.notes import Note, NoteKind
+from gradsmith.teaching.records.result import Status, TestResult
 
 _MAX_NOTES = 20
+#: These are the sandbox's or the machine's doing, and say nothing of the answer.
+_NOT_THE_STUDENTS = (Cause.DENIED, Cause.STALLED, Cause.NOT_RUN)
+_DOES_NOT_COMPILE = (Cause.SYNTAX, Cause.CPP)
 
 
 @dataclass(frozen=True)
-class Verdict:
-    test: str
-    passed: bool
-    #: None if the test could not be judged, which is not a zero.
-    score: float | None
-    #: The kind of the first finding, if the failure came from the checker.
-    kind: str = ""
-    message: str = ""
+class Scorer:
+    #: How the instructor's cells ran with the instructor's own answers.
+    solution: Mapping[Cell, CellResult] = field(default_factory=dict)
+    #: The student's files that our limits left out.
+    left_out: Sequence[Note] = ()
+
+    def earned(self, plan: Plan, results: Mapping[int, CellResult], tests: list[int]) -> float:
+        clean = (n for n in tests if not results[n].tampered)
+        return sum(self._points(plan, plan.cells[n], results[n]) or 0 for n in clean)
+
+    def _failure(self, cell: Cell, result: CellResult) -> Failure | None:
+        """For nbgrader, a test also fails by writing to stderr."""
+        model = self.solution.get(cell)
+        if result.ok and result.complaint.strip() and not (model and model.complaint):
+            return Failure(Cause.ASSERTION, error="The test says", text=result.complaint.strip())
+        return result.failure
+
+    def _points(self, plan: Plan, cell: Cell, result: CellResult) -> float | None:
+        """A test that ends in a number gives that many. None if the number is out of range."""
+        most, number, model = plan.master.points[cell.name], result.number, self.solution.get(cell)
+        if self._failure(cell, result):
+            return 0.0
+        is_credit = model is not None and model.number == most
+        if number is None or not (is_credit or (result.is_plain_number and number >= 0)):
+            return most
+        return min(number, most) if 0 <= number <= most * (1 + 1e-9) else None
+
+    def judge(self, plan: Plan, results: list[CellResult]) -> tuple[list[TestResult], list[Note]]:
+        key = plan.master.key
+        for cell, result in zip(plan.cells, results, strict=True):
+            if cell.role is not Role.SETUP:
+                break
+            # Before any of the student's code has run, a new failure is not their doing.
+            if result.failure and self.solution.get(cell, CellResult(None)).ok:
+                note = NoteKind.SETUP_FAILED(cell.name, result.failure.message)
+                names = (key(plan.cells[n].name) for n in plan.tests)
+                return [TestResult(n, Status.NOT_JUDGED, None, "", str(note)) for n in names], [
+                    note
+                ]
+        tests = [self._result(plan, results, n) for n in plan.tests]
+        unjudged = [NoteKind.NOT_JUDGED(t.test, t.message) for t in tests if t.score is None]
+        lost = any(test.status is not Status.PASSED for test in tests)
+        seen = (
+            note
+            for cell, result in zip(plan.cells, results, strict=True)
+            if result.cause != self.solution.get(cell, CellResult(None)).cause or result.ok
+            for note in _notes(key(cell.name) if cell.name else "", result, lost)
+        )
+        return tests, unjudged + list(dict.fromkeys(seen))[:_MAX_NOTES]
+
+    def _result(self, plan: Plan, results: list[CellResult], place: int) -> TestResult:
+        cell, result = plan.cells[place], results[place]
+        key, failure = plan.master.key(cell.name), self._failure(cell, result)
+        answers = next((e.answers for e in plan.exercises if place in e.tests), [])
+        if doubt := self._doubt(plan, results, place, answers):
+            return TestResult(key, Status.NOT_JUDGED, None, message=doubt)
+        if failure is None:
+            score, most = self._points(plan, cell, result), plan.master.points[cell.name]
+            if score == most:
+                return TestResult(key, Status.PASSED, score)
+            said = f"The test gives {result.number:g} of its {most:g} points."
+            status = Status.NOT_JUDGED if score is None else Status.PARTIAL
+            return TestResult(key, status, score, message=said)
+        kind = "crash" if failure.is_termination else failure.kind if failure.kind in KINDS else ""
+        names = {plan.cells[n].name for n in answers}
+        is_untouched = bool(names) and names <= plan.work.untouched(plan.master)
+        for broken in (results[n].failure for n in answers if not is_untouched):
+            if broken and broken.cause in _DOES_NOT_COMPILE:
+                return TestResult(key, Status.FAILED, 0.0, kind, broken.message, compiles=False)
+        has_stub = not names or not names <= plan.work.attempted.keys()
+        stubs = (results[n].cause is Cause.NOT_ATTEMPTED for n in (*answers, place))
+        status = (
+            Status.NOT_ATTEMPTED if is_untouched or (has_stub and any(stubs)) else Status.FAILED
+        )
+        return TestResult(key, status, 0.0, kind, failure.message)
+
+    def _doubt(self, plan: Plan, results: list[CellResult], test: int, answers: list[int]) -> str:
+        """Why the test's outcome may not be the student's doing, or ""."""
+        result, own = results[test], [test, *answers]
+        if result.ok:
+            replaced = "The answer replaced something that the test relies on, while it ran."
+            return replaced if result.tampered else ""
+        if result.failure and result.cause is Cause.CANNOT_JUDGE:
+            return result.failure.message
+        # An error, unlike a wrong value, may come from what an earlier cell could not do.
+        is_error = any(may_lack_something(results[n]) for n in own)
+        earlier = (n for n in range(test) if is_error and plan.cells[n].role is not Role.TEST)
+        for n in (*own, *earlier):
+            failure, model = results[n].failure, self.solution.get(plan.cells[n])
+            if failure and failure.cause in _NOT_THE_STUDENTS and not (model and model.failure):
+                if failure.cause is Cause.DENIED:
+                    return f"The sandbox does not allow what the code does ({failure.message})."
+                if n in own or failure.cause is Cause.STALLED:
+                    return failure.message
+        return str(self.left_out[0]) if self.left_out and is_error else ""
 
 
-def judge(
-    notebook: NotebookNode, script: Script, marking: Marking, limits: Limits
-) -> tuple[list[Verdict], list[str]]:
-    """Also fills in the notebook's outputs. Every test that did not pass gets an error there."""
-    steps = list(zip(script.cells, marking.results, strict=True))
-    budget, fault = Budget(limits.output_bytes), _broken_setup(steps)
-    verdicts, notes = [], []
-    for count, (node, (cell, result)) in enumerate(
-        zip(cells_to_run(notebook), steps, strict=True), 1
-    ):
-        node.execution_count, node.outputs = count, budget.outputs(result, count)
-        notes += _notes(cell, result)
-        if cell.role == "test":
-            verdict = _verdict(node, cell, result, fault, limits)
-            if result.ok and not verdict.passed:
-                node.outputs.append(from_dict(stopped(verdict.message)))
-            if error_of(result) and redaction.failed_in_sight(
-                cell.source, error_of(result).get("line")
-            ):
-                node.metadata["gradsmith"] = {"failed_in_sight": True}
-            verdicts.append(verdict)
-    if fault:
-        return verdicts, [fault]
-    unjudged = [f"{v.test} could not be judged: {v.message}" for v in verdicts if v.score is None]
-    return verdicts, list(dict.fromkeys([*unjudged, *notes[:_MAX_NOTES], *marking.notes]))
+def may_lack_something(result: CellResult) -> bool:
+    """Whether the cell failed as code does that misses a file, a module or an earlier cell."""
+    errors = (Cause.OTHER, Cause.MISSING_NAME, Cause.MISSING_MODULE, Cause.DENIED)
+    failure = result.failure
+    return failure is not None and (failure.cause in errors or failure.kind == "exception")
 
 
-def _notes(cell: Cell, result: Result) -> list[str]:
-    name = f"The cell {cell.name}" if cell.name else "A cell of the student's own"
-    notes = [f"{name} {result.accident}."] if result.accident else []
-    if not result.accident and error_of(result).get("kind") == "crash":
-        notes.append(f"{name}: {' '.join(_message(result).splitlines()[:2]).replace('   ', ' ')}")
+def _notes(key: str, result: CellResult, lost_points: bool) -> Iterator[Note]:
+    name = f"The cell {key}" if key else "A cell of the student's own"
     if result.tampered:
-        notes.append(f"{name} replaced {', '.join(result.tampered[:5])}, which was put back.")
-    if cell.name and error_of(result).get("ename") in UNREADABLE:
-        notes.append(f"{name} is not valid Python.")
-    if module := missing_module(result):
-        notes.append(f"{name} imports {module}, which is not installed here.")
-    return notes
-
-
-def _broken_setup(steps: list[tuple[Cell, Result]]) -> str:
-    """A setup cell that fails before any of the student's code has run is not their doing."""
-    for cell, result in steps:
-        if cell.role != "setup":
-            break
-        if not result.ok:
-            return f"The lesson's own cell {cell.name} failed here: {_message(result)}"
-    return ""
-
-
-def _message(result: Result) -> str:
-    if result.accident or not (error := error_of(result)):
-        return f"It {result.accident or 'did not finish'}."
-    if error.get("ename") in ("GradientError", "CannotJudge"):
-        return str(error.get("evalue"))
-    return f"{error.get('ename')}: {error.get('evalue')}"
-
-
-def _verdict(node: NotebookNode, cell: Cell, result: Result, fault: str, limits: Limits) -> Verdict:
-    if not result.ran:
-        fault = fault or f"The notebook had used its {limits.total_timeout:g} seconds by then."
-    elif result.ok and result.tampered:
-        fault = fault or "The answer replaced something that the test relies on, while it ran."
-    elif error_of(result).get("ename") == "CannotJudge":
-        fault = fault or _message(result)
-    if fault:
-        return Verdict(cell.name, False, None, message=fault)
-    if result.ok:
-        try:  # A test may end in a number, which nbgrader takes as partial credit.
-            return Verdict(cell.name, True, float(determine_grade(node, QUIET)[0]))
-        except ValueError:
-            return Verdict(cell.name, False, None, message="It gives more points than it has.")
-    kind = "crash" if result.accident else str(error_of(result).get("kind"))
-    return Verdict(cell.name, False, 0.0, kind if kind in KINDS else "", _message(result))
+        yield NoteKind.TAMPERED(name, ", ".join(result.tampered[:5]))
+    if (failure := result.failure) is None:
+        return
+    if failure.is_termination and failure.cause is not Cause.NOT_RUN:
+        yield NoteKind.TERMINATED(name, failure.phrase)
+    elif failure.kind == "crash":
+        yield NoteKind.CRASH(name, " ".join(" ".join(failure.text.splitlines()[:2]).split()))
+    elif failure.cause is Cause.SYNTAX and key:
+        yield NoteKind.NOT_PYTHON(name)
+    elif failure.cause is Cause.MISSING_MODULE:
+        yield NoteKind.MISSING_MODULE(name, failure.subject)
+    elif failure.cause is Cause.DENIED and lost_points:
+        yield NoteKind.DENIED(name, failure.message)
+    if result.shadowed and key:
+        yield NoteKind.SHADOWED(", ".join(result.shadowed[:5]), key)

@@ -182,16 +182,16 @@ def written(rows: Sequence[Sequence[str | float | None]], *, xlsx: bool) -> byte
 
         book = openpyxl.Workbook()
         for row in rows:
-            book.active.append([_inert(value) for value in row])
+            book.active.append([inert(value) for value in row])
         book.save(saved := io.BytesIO())
         return saved.getvalue()
     text = io.StringIO()
-    figures = ([f"{v:g}" if isinstance(v, float) else _inert(v) for v in row] for row in rows)
+    figures = ([f"{v:g}" if isinstance(v, float) else inert(v) for v in row] for row in rows)
     csv.writer(text).writerows(figures)
     return text.getvalue().encode("utf-8-sig", errors="replace")  # Excel needs the mark.
 
 
-def _inert(value: str | float | None) -> str | float | None:
+def inert(value: str | float | None) -> str | float | None:
     if not isinstance(value, str):
         return value
     value = re.sub(r"[\x00-\x1f\ud800-\udfff]", " ", value)

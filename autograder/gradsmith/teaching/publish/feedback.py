@@ -9,12 +9,11 @@ from pathlib import Path
 from markupsafe import Markup
 from nbformat import NotebookNode
 
-from gradsmith.errors import CommandError
-from gradsmith.storage import notebooks
 from gradsmith.storage.files import replacing, write_atomically
 from gradsmith.storage.notebooks import grade_id
-from gradsmith.teaching.marks import Standing, Standings
-from gradsmith.teaching.publish import notebook, redaction
+from gradsmith.teaching.marks import ClassMarks, Mark
+from gradsmith.teaching.publish import notebook as graded_notebook
+from gradsmith.teaching.publish import redaction
 from gradsmith.teaching.publish.pages import render
 
 
@@ -22,50 +21,51 @@ from gradsmith.teaching.publish.pages import render
 class Returned:
     written: int = 0
     #: Those who have no page, or whose page has no final mark.
-    without: list[Standing] = field(default_factory=list)
-    unfinished: list[Standing] = field(default_factory=list)
+    without: list[Mark] = field(default_factory=list)
+    unfinished: list[Mark] = field(default_factory=list)
     archive: Path | None = None
     #: Those whose work did not come from the platform, so that it would not take their page.
-    not_in_archive: list[Standing] = field(default_factory=list)
+    not_in_archive: list[Mark] = field(default_factory=list)
 
 
-def write_feedback(standings: Standings) -> Returned:
-    course, lesson, done = standings.course, standings.master.name, Returned()
+def write_feedback(marks: ClassMarks) -> Returned:
+    """The exchange returns a page for each notebook, so the one page gets each notebook's name."""
+    course, name, done = marks.course, marks.assignment.name, Returned()
     for_platform = {}
-    for standing in standings.all():
-        graded = course.autograded / standing.student.id / lesson
-        page = course.feedback / standing.student.id / lesson / f"{lesson}.html"
-        if not standing.scores or not (graded / f"{lesson}.ipynb").is_file():
-            page.unlink(missing_ok=True)  # It would be about work that is no longer there.
-            done.without.append(standing)
+    for mark in marks.all():
+        folder, page = course.feedback / mark.student.id / name, page_for(marks, mark)
+        paths = [folder / f"{master.name}.html" for master in marks.assignment.masters]
+        if page is None:
+            for path in paths:
+                path.unlink(missing_ok=True)  # It would be about work that is no longer there.
+            done.without.append(mark)
             continue
-        write_atomically(
-            page, _page(standings, standing, notebooks.read(graded / f"{lesson}.ipynb"))
-        )
-        _label_for_the_exchange(graded, page.parent)
+        for path in paths:
+            write_atomically(path, page)
+        label_for_the_exchange(marks, mark.student.id)
         done.written += 1
-        done.unfinished += [standing] if standing.obstacle else []
-        if standing.receipt and standing.receipt.prefix:
-            for_platform[f"{standing.receipt.prefix}{lesson}_feedback.html"] = page
+        done.unfinished += [mark] if mark.final is None else []
+        if mark.receipt and mark.receipt.prefix:
+            for_platform[f"{mark.receipt.prefix}{name}_feedback.html"] = paths[0]
         else:
-            done.not_in_archive.append(standing)
-    archive = course.feedback / f"{lesson}.zip"
+            done.not_in_archive.append(mark)
+    archive = course.feedback / f"{name}.zip"
     if for_platform:
         with replacing(archive) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as packed:
-            for name, page in for_platform.items():
-                packed.write(page, name)
+            for member, path in for_platform.items():
+                packed.write(path, member)
         done.archive = archive
     else:
         archive.unlink(missing_ok=True)
     if not done.written:
-        raise CommandError(
-            f"No work on {lesson} has current marks. Run `gradsmith grade {lesson}`."
-        )
+        raise marks.nothing_to_show(done.without)
     return done
 
 
-def _label_for_the_exchange(graded: Path, folder: Path) -> None:
+def label_for_the_exchange(marks: ClassMarks, student: str) -> None:
     """`nbgrader release_feedback` needs both files, even for work that came another way."""
+    tops = marks.course.autograded, marks.course.feedback
+    graded, folder = (top / student / marks.assignment.name for top in tops)
     for name, stand_in in (("timestamp.txt", ""), ("submission_secret.txt", secrets.token_hex(32))):
         if (graded / name).is_file():
             write_atomically(folder / name, (graded / name).read_bytes(), durable=False)
@@ -73,26 +73,18 @@ def _label_for_the_exchange(graded: Path, folder: Path) -> None:
             write_atomically(folder / name, stand_in.encode(), durable=False)
 
 
-def _page(standings: Standings, standing: Standing, notebook: NotebookNode) -> bytes:
-    redaction.hide(notebook)
-    cells = {grade_id(cell): cell for cell in notebook.cells if grade_id(cell)}
-    # The pictures of a student's own cells go with the answer above them.
-    shown: dict[str, list[tuple[str, str]]] = {name: [] for name in cells}
-    above = ""
-    for cell in notebook.cells:
-        above = grade_id(cell) if notebooks.is_answer(cell) else above
-        if grade_id(cell):
-            shown[grade_id(cell)] += _shown(cell)
-        elif above:
-            shown[above] += [piece for piece in _shown(cell) if piece[0] == "picture"]
-    return render(
-        "feedback.html",
-        title=notebooks.title_of(standings.master.template, standings.master.name),
-        standings=standings,
-        standing=standing,
-        cells=cells,
-        shown=shown,
-    )
+def page_for(marks: ClassMarks, mark: Mark) -> bytes | None:
+    """None if the work that is now handed in has not been graded."""
+    stored = mark.scores and graded_notebook.load(marks.course, marks.assignment, mark.student.id)
+    if not stored:
+        return None
+    cells: dict[str, NotebookNode] = {}
+    added: dict[str, list[NotebookNode]] = {}
+    for master in marks.assignment.masters:
+        redaction.redact(notebook := stored[master.name])
+        cells |= {master.key(grade_id(cell)): cell for cell in notebook.cells if grade_id(cell)}
+        added |= graded_notebook.added_cells(master, notebook)
+    return render("feedback.html", marks=marks, mark=mark, cells=cells, added=added, shown=_shown)
 
 
 def _shown(cell: NotebookNode) -> Iterator[tuple[str, str]]:
@@ -108,7 +100,7 @@ def _shown(cell: NotebookNode) -> Iterator[tuple[str, str]]:
             if str(report) not in seen:
                 yield "card", Markup(report._repr_html_())
             seen.add(str(report))
-        elif picture := notebook.picture_in(data):
+        elif picture := graded_notebook.picture_in(data):
             yield "picture", Markup(picture)
         elif output.output_type != "error":
             yield "text", "".join(output.get("text", "")) or data.get("text/plain", "")

@@ -10,6 +10,8 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import CppLexer, PythonLexer
 
+from gradsmith.teaching.publish.markdown import as_html
+
 _MAX_CODE = 20_000
 
 
@@ -33,7 +35,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        code=_code, text=_text, figure=lambda number: f"{round(number, 2):g}"
+        code=_code, markdown=as_html, text=_text, figure=lambda number: f"{round(number, 2):g}"
     )
     return environment
 

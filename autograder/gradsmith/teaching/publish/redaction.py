@@ -17,10 +17,10 @@ _HIDDEN_FAILED = "The visible checks pass. A hidden one, which uses other data, 
 _DISTINCTIVE = 9
 
 
-def failed_in_sight(source: str, line: object) -> bool:
+def failed_in_sight(source: str, line: int) -> bool:
     """Whether a test cell failed before any hidden line had run."""
     found = _REGION.search(source := source.lstrip("\n"))
-    return not found or (isinstance(line, int) and 0 < line <= source.count("\n", 0, found.start()))
+    return not found or 0 < line <= source.count("\n", 0, found.start())
 
 
 def report_in(output: NotebookNode) -> Report | None:
@@ -28,7 +28,7 @@ def report_in(output: NotebookNode) -> Report | None:
     return Report._from_json(json.dumps(data)) if data else None
 
 
-def hide(notebook: NotebookNode) -> None:
+def redact(notebook: NotebookNode) -> None:
     tests = [cell for cell in notebook.cells if is_test(cell)]
     visible = "\n".join(_REGION.sub("", cell.source) for cell in notebook.cells)
     lines = {

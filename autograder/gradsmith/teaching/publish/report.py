@@ -2,144 +2,123 @@
 
 import math
 import statistics
-from collections import Counter, defaultdict
-from contextlib import suppress
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gradsmith.errors import CommandError
-from gradsmith.storage import notebooks
 from gradsmith.storage.files import write_atomically
-from gradsmith.teaching.grading.score import Verdict
-from gradsmith.teaching.marks import MISSING, UNMARKED, Part, Standing, Standings
+from gradsmith.storage.notebooks import grade_id
+from gradsmith.teaching.course.assignment import Part
+from gradsmith.teaching.marks import ClassMarks, Mark, MarkStatus
+from gradsmith.teaching.publish import notebook as graded_notebook
 from gradsmith.teaching.publish.pages import render
+from gradsmith.teaching.records.result import Status, TestResult
 
 _MAX_BARS = 21
+_MAX_MISTAKES = 15
 
 
 @dataclass
 class Mistake:
-    kind: str
-    cases: list[tuple[Standing, Part, Verdict]] = field(default_factory=list)
+    """One exercise's failures that have the same headline."""
 
-    @property
-    def students(self) -> int:
-        return len({standing.student.id for standing, _, _ in self.cases})
-
-    @property
-    def parts(self) -> list[tuple[str, int]]:
-        return Counter(part.title for _, part, _ in self.cases).most_common()
-
-    @property
-    def example(self) -> tuple[Standing, Part, Verdict]:
-        return next(case for case in self.cases if case[1].title == self.parts[0][0])
+    part: Part
+    headline: str
+    example: TestResult
+    students: list[str] = field(default_factory=list)
 
 
-def write_report(standings: Standings, out: Path) -> None:
-    everyone, lesson = list(standings.all()), standings.master.name
-    exercises = [part for part in standings.parts if not part.by_hand]
-    graded = [s for s in everyone if s.scores and None not in map(s.score, exercises)]
+def write_report(marks: ClassMarks, out: Path) -> None:
+    everyone = list(marks.all())
+    exercises = [part for part in marks.assignment.parts if not part.by_hand]
+    graded = [m for m in everyone if m.scores and None not in map(m.score, exercises)]
     if not graded:
-        raise CommandError(
-            f"No work on {lesson} has current marks. Run `gradsmith grade {lesson}`."
-        )
+        raise marks.nothing_to_show(everyone)
     most = sum(part.maximum for part in exercises)
-    marks = {s.student.id: sum(s.score(part) or 0 for part in exercises) for s in graded}
+    points = {m.student.id: sum(m.score(part) or 0 for part in exercises) for m in graded}
     mistakes = _mistakes(graded, exercises)
-    rates = [(part, Counter(_state(s, part) for s in graded)) for part in exercises]
+    rates = [(part, Counter(_state(m, part) for m in graded)) for part in exercises]
     page = render(
         "report.html",
-        title=notebooks.title_of(standings.master.template, lesson),
+        marks=marks,
         everyone=everyone,
         graded=graded,
         most=most,
-        median=statistics.median(marks.values()),
-        mean=statistics.fmean(marks.values()),
-        bars=_bars(list(marks.values()), most),
+        median=statistics.median(points.values()),
+        mean=statistics.fmean(points.values()),
+        bars=_bars(list(points.values()), most),
         rates=rates,
         hardest=[
-            (part, counts, _commonest(mistakes, part))
+            (part, counts, next((m for m in mistakes if m.part is part), None))
             for part, counts in sorted(rates, key=lambda rate: rate[1]["passed"])[:2]
             if counts["passed"] < len(graded)
         ],
-        mistakes=[(mistake, _code(standings, *mistake.example[:2])) for mistake in mistakes],
-        unmarked=sum(s.obstacle == UNMARKED for s in everyone),
-        missing=[s for s in everyone if s.obstacle == MISSING],
+        mistakes=[(mistake, _code(marks, mistake)) for mistake in mistakes[:_MAX_MISTAKES]],
+        rarer=len(mistakes[_MAX_MISTAKES:]),
+        unmarked=sum(m.status is MarkStatus.UNMARKED for m in everyone),
+        missing=[m for m in everyone if m.status is MarkStatus.MISSING],
         attention=[
-            (s, marks.get(s.student.id), reasons)
-            for s in sorted(everyone, key=lambda s: marks.get(s.student.id, -1))
-            if (reasons := _reasons(s, marks.get(s.student.id), most))
+            (m, reasons)
+            for m in sorted(everyone, key=lambda m: points.get(m.student.id, -1))
+            if (reasons := _reasons(m, points.get(m.student.id), most))
         ],
     )
     write_atomically(out, page)
 
 
-def _first_failure(standing: Standing, part: Part) -> Verdict | None:
+def _first_failure(mark: Mark, part: Part) -> TestResult | None:
     """One that the instructor has overruled is no mistake."""
-    verdicts = standing.record.verdicts if standing.record else []
-    own = (v for v in verdicts if v.test in part.points and not v.passed)
-    return next((v for v in own if (standing.scores[v.test] or 0) < part.points[v.test]), None)
+    tests = mark.graded.tests if mark.graded else []
+    own = (t for t in tests if t.test in part.points and t.status is not Status.PASSED)
+    return next((t for t in own if (mark.scores[t.test] or 0) < part.points[t.test]), None)
 
 
-def _state(standing: Standing, part: Part) -> str:
-    if (score := standing.score(part) or 0) >= part.maximum:
-        return "passed"
-    failure = _first_failure(standing, part)
-    return "partly" if score else "blank" if failure and _is_blank(failure) else "failed"
+def _state(mark: Mark, part: Part) -> str:
+    failure, score = _first_failure(mark, part), mark.score(part) or 0
+    if failure and failure.status is Status.NOT_ATTEMPTED and not score:
+        return "blank"
+    return "passed" if score >= part.maximum else "partly" if score else "failed"
 
 
-def _is_blank(verdict: Verdict) -> bool:
-    return verdict.kind == "not-attempted" or verdict.message.startswith("NotImplementedError")
-
-
-def _mistakes(graded: list[Standing], exercises: list[Part]) -> list[Mistake]:
-    cases = defaultdict(list)
-    for standing in graded:
+def _mistakes(graded: list[Mark], exercises: list[Part]) -> list[Mistake]:
+    found: dict[tuple[str, str, str], Mistake] = {}
+    for mark in graded:
         for part in exercises:
-            if (failure := _first_failure(standing, part)) and not _is_blank(failure):
-                cases[failure.kind or _plain_kind(failure)].append((standing, part, failure))
-    found = [Mistake(kind, its) for kind, its in cases.items()]
-    return sorted(found, key=lambda mistake: (-mistake.students, mistake.kind))
+            failure = _first_failure(mark, part)
+            if failure and failure.status in (Status.FAILED, Status.PARTIAL):
+                # This kind's first line says only that there was an error, and its second which.
+                lines = failure.message.splitlines()[: 1 + (failure.kind == "exception")]
+                headline = " ".join(" ".join(lines).split())
+                key = part.name, "" if failure.kind else failure.test, headline
+                mistake = found.setdefault(key, Mistake(part, headline, failure))
+                mistake.students.append(mark.student.id)
+    return sorted(found.values(), key=lambda mistake: -len(mistake.students))
 
 
-def _plain_kind(verdict: Verdict) -> str:
-    """For a test that does not use the checker."""
-    return "wrong-behaviour" if verdict.message.startswith("AssertionError") else "exception"
-
-
-def _commonest(mistakes: list[Mistake], part: Part) -> tuple[str, int] | None:
-    headlines = Counter(
-        verdict.message.partition("\n")[0]
-        for mistake in mistakes
-        for _, where, verdict in mistake.cases
-        if where is part
-    )
-    return next(iter(headlines.most_common(1)), None)
-
-
-def _bars(marks: list[float], most: float) -> list[tuple[str, int]]:
+def _bars(points: list[float], most: float) -> list[tuple[str, int]]:
     width = max(1, math.ceil((most + 1) / _MAX_BARS))
-    counts = Counter(int(min(mark, most) // width) for mark in marks)
+    counts = Counter(int(min(score, most) // width) for score in points)
     return [(f"{n * width}" + "+" * (width > 1), counts[n]) for n in range(int(most // width) + 1)]
 
 
-def _code(standings: Standings, standing: Standing, part: Part) -> str:
-    lesson = standings.master.name
-    with suppress(CommandError):
-        path = standings.course.autograded / standing.student.id / lesson / f"{lesson}.ipynb"
-        cells = notebooks.read(path).cells
-        return "\n\n".join(c.source for c in cells if notebooks.grade_id(c) in part.answers)
-    return ""
+def _code(marks: ClassMarks, mistake: Mistake) -> str:
+    stored = graded_notebook.load(marks.course, marks.assignment, mistake.students[0])
+    return "\n\n".join(
+        cell.source
+        for master in (marks.assignment.masters if stored else ())
+        for cell in stored[master.name].cells
+        if master.key(grade_id(cell)) in mistake.part.answers
+    )
 
 
-def _reasons(standing: Standing, mark: float | None, most: float) -> list[str]:
+def _reasons(mark: Mark, points: float | None, most: float) -> list[str]:
     reasons = []
-    if standing.obstacle not in ("", MISSING, UNMARKED):
-        reasons.append(f"No mark: {standing.obstacle}.")
-    if mark is not None and mark < most / 2:
-        reasons.append("Below half marks.")
-    if standing.days_late:
-        reasons.append(f"{standing.days_late} day{'s' * (standing.days_late > 1)} late.")
-    elif standing.receipt and standing.receipt.late and standing.when is None:
+    if mark.status not in (MarkStatus.MARKED, MarkStatus.MISSING, MarkStatus.UNMARKED):
+        reasons.append(f"No mark: {mark.status}.")
+    if points is not None and points < most / 2:
+        reasons.append("Below half of the tests' points.")
+    if mark.days_late:
+        reasons.append(f"{mark.days_late} day{'s' * (mark.days_late > 1)} late.")
+    elif mark.receipt and mark.receipt.late and mark.when is None:
         reasons.append("Late, says Canvas.")
-    return reasons + (standing.record.notes if standing.record else [])
+    return reasons + mark.notes

@@ -1,13 +1,14 @@
-"""Write marks into nbgrader's gradebook: one transaction a submission, and never a manual mark.
+"""Read and write one assignment's part of nbgrader's gradebook. Hand marks are only read.
 
 nbgrader's own methods commit once a cell, and find a submission's grades by scanning all of them.
 These statements use its tables and their indexes.
 """
 
+import sqlite3
 import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -15,46 +16,59 @@ from nbgrader import api
 from sqlalchemy import bindparam, insert, select, update
 from sqlalchemy.exc import IntegrityError, OperationalError
 
+from gradsmith.teaching.course.assignment import Assignment
+from gradsmith.teaching.records.result import GradedSubmission
+
 Answer = TypeVar("Answer")
 
 SECONDS_TO_WAIT = 60
-_STUDENTS, _SUBMISSIONS, _NOTEBOOKS, _GRADES, _COMMENTS = (
-    model.__table__
-    for model in (
-        api.Student,
-        api.SubmittedAssignment,
-        api.SubmittedNotebook,
-        api.Grade,
-        api.Comment,
-    )
-)
+_STUDENTS, _SUBMISSIONS = api.Student.__table__, api.SubmittedAssignment.__table__
+_NOTEBOOKS, _GRADES = api.SubmittedNotebook.__table__, api.Grade.__table__
+_COMMENTS = api.Comment.__table__
 
 
 @dataclass(frozen=True)
-class Mark:
+class Grade:
     auto: float | None
     manual: float | None
     extra: float | None
-
-    @property
-    def score(self) -> float | None:
-        """None while nobody has marked it. nbgrader would say 0."""
-        base = self.auto if self.manual is None else self.manual
-        return None if base is None else base + (self.extra or 0)
+    #: With a manual score, this makes Formgrader show a Resolve button, which clears it.
+    needs_manual_grade: bool
 
 
-class Ledger:
-    """One lesson's part of an open gradebook."""
+@dataclass(frozen=True)
+class Entry:
+    """What the gradebook holds of one submission, by the cells' keys."""
 
-    def __init__(self, gradebook: Any, lesson: str) -> None:
-        self._engine = gradebook.engine
-        notebook = gradebook.find_notebook(lesson, lesson)
-        self._assignment, self._notebook = notebook.assignment_id, notebook.id
-        self._graded = {c.id: c.name for c in (*notebook.grade_cells, *notebook.task_cells)}
-        self._commented = {c.id: c.name for c in (*notebook.solution_cells, *notebook.task_cells)}
+    grades: dict[str, Grade] = field(default_factory=dict)
+    comments: dict[str, str] = field(default_factory=dict)
+    #: These three are set by nbgrader's own tools too.
+    timestamp: datetime | None = None
+    extension: timedelta | None = None
+    penalty: float = 0
+
+    def agrees_with(self, graded: GradedSubmission) -> bool:
+        return all(
+            test in self.grades and self.grades[test].auto == score
+            for test, score in graded.scores.items()
+        )
+
+
+class AssignmentBook:
+    def __init__(self, gradebook: Any, assignment: Assignment) -> None:
+        self._engine, self._maxima = gradebook.engine, assignment.maxima
+        self._id = gradebook.find_assignment(assignment.name).id
+        #: For each of the two tables and each notebook's id, the cells' keys by their ids.
+        self._cells: dict[Any, dict[str, dict[str, str]]] = {_GRADES: {}, _COMMENTS: {}}
+        for master in assignment.masters:
+            notebook = gradebook.find_notebook(master.name, assignment.name)
+            kinds = {_GRADES: notebook.grade_cells, _COMMENTS: notebook.solution_cells}
+            for table, cells in kinds.items():
+                keys = {cell.id: master.key(cell.name) for cell in (*cells, *notebook.task_cells)}
+                self._cells[table][notebook.id] = keys
         gradebook.db.rollback()
 
-    def _patiently(self, work: Callable[[Any], Answer]) -> Answer:
+    def _in_a_transaction(self, work: Callable[[Any], Answer]) -> Answer:
         """Formgrader, a backup or a grader of another lesson may hold the gradebook for a while."""
         deadline, told = time.monotonic() + SECONDS_TO_WAIT, False
         while True:
@@ -62,116 +76,109 @@ class Ledger:
                 with self._engine.begin() as connection:
                     return work(connection)
             except (OperationalError, IntegrityError) as error:
-                passing = isinstance(error, IntegrityError) or "locked" in str(error.orig)
-                if not passing or time.monotonic() > deadline:
+                code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+                is_locked = code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+                if time.monotonic() > deadline or not (is_locked or type(error) is IntegrityError):
                     raise
-                if not told and isinstance(error, OperationalError):
-                    print(
-                        "Waiting for the gradebook, which is locked.", file=sys.stderr, flush=True
-                    )
+                if is_locked and not told:
+                    print("Waiting for the gradebook, which is locked.", file=sys.stderr)
                     told = True
                 time.sleep(0.2)
 
-    def _about(self, student: str, *columns: Any) -> Any:
-        """A query for columns of the student's submission and of its notebook."""
-        return (
-            select(*columns)
-            .join_from(_NOTEBOOKS, _SUBMISSIONS, _SUBMISSIONS.c.id == _NOTEBOOKS.c.assignment_id)
-            .where(_SUBMISSIONS.c.assignment_id == self._assignment)
-            .where(_SUBMISSIONS.c.student_id == student)
-            .where(_NOTEBOOKS.c.notebook_id == self._notebook)
-        )
+    def _submission(self, connection: Any, student: str) -> tuple[Any, dict[str, Any]]:
+        """Its row, if it has one, and its notebooks' rows by the ids of the assignment's."""
+        query = select(_SUBMISSIONS).filter_by(assignment_id=self._id, student_id=student)
+        if (submission := connection.execute(query).first()) is None:
+            return None, {}
+        notebooks = connection.execute(select(_NOTEBOOKS).filter_by(assignment_id=submission.id))
+        return submission, {row.notebook_id: row for row in notebooks}
 
-    def _sheet(self, connection: Any, student: str) -> str | None:
-        found: str | None = connection.scalar(self._about(student, _NOTEBOOKS.c.id))
-        return found
-
-    def _rows(self, table: Any, cells: Mapping[str, str], student: str) -> dict[str, Any]:
-        def read(connection: Any) -> dict[str, Any]:
-            sheet = self._sheet(connection, student)
-            query = select(table).where(table.c.cell_id.in_(cells), table.c.notebook_id == sheet)
-            return {cells[row.cell_id]: row for row in connection.execute(query)} if sheet else {}
-
-        return self._patiently(read)
-
-    def marks(self, student: str) -> dict[str, Mark]:
-        """By grade id. Empty if nothing of the student's is on record."""
-        rows = self._rows(_GRADES, self._graded, student).items()
-        return {name: Mark(r.auto_score, r.manual_score, r.extra_credit) for name, r in rows}
-
-    def comments(self, student: str) -> dict[str, str]:
-        """Those that the instructor wrote, by grade id."""
-        rows = self._rows(_COMMENTS, self._commented, student).items()
-        return {name: row.manual_comment for name, row in rows if row.manual_comment}
-
-    def lateness(self, student: str) -> tuple[datetime | None, timedelta | None, float | None]:
-        """The time of handing in, and any extension and penalty that nbgrader's own tools set."""
-        times = _SUBMISSIONS.c.timestamp, _SUBMISSIONS.c.extension
-        query = self._about(student, *times, _NOTEBOOKS.c.late_submission_penalty)
-        row = self._patiently(lambda connection: connection.execute(query).first())
-        return (row[0], row[1], row[2]) if row else (None, None, None)
-
-    def record(
-        self,
-        student: str,
-        when: datetime | None,
-        scores: Mapping[str, float | None],
-        unanswered: set[str],
-    ) -> None:
-        def write(connection: Any) -> None:
-            sheet = self._sheet(connection, student) or self._open(connection, student)
-            connection.execute(
-                update(_SUBMISSIONS)
-                .where(_SUBMISSIONS.c.assignment_id == self._assignment)
-                .where(_SUBMISSIONS.c.student_id == student)
-                .values(timestamp=when)
-            )
-            self._set_scores(connection, sheet, scores)
-            for cell, name in self._commented.items():
-                connection.execute(
-                    update(_COMMENTS)
-                    .where(_COMMENTS.c.cell_id == cell, _COMMENTS.c.notebook_id == sheet)
-                    .values(auto_comment="No response." if name in unanswered else None)
+    def read(self, student: str) -> Entry:
+        def rows(connection: Any, table: Any, notebooks: dict[str, Any]) -> dict[str, Any]:
+            return {
+                keys[row.cell_id]: row
+                for notebook, keys in self._cells[table].items()
+                if notebook in notebooks
+                for row in connection.execute(
+                    select(table)
+                    .where(table.c.cell_id.in_(keys))
+                    .filter_by(notebook_id=notebooks[notebook].id)
                 )
+            }
 
-        self._patiently(write)
+        def read(connection: Any) -> Entry:
+            submission, notebooks = self._submission(connection, student)
+            if submission is None:
+                return Entry()
+            grades, comments = (rows(connection, t, notebooks) for t in (_GRADES, _COMMENTS))
+            return Entry(
+                {
+                    key: Grade(r.auto_score, r.manual_score, r.extra_credit, r.needs_manual_grade)
+                    for key, r in grades.items()
+                },
+                {key: row.manual_comment for key, row in comments.items() if row.manual_comment},
+                submission.timestamp,
+                submission.extension,
+                sum(row.late_submission_penalty or 0 for row in notebooks.values()),
+            )
 
-    def withdraw(self, student: str) -> None:
-        """The work now handed in has no marks, and an earlier attempt's must not pass for them."""
+        return self._in_a_transaction(read)
+
+    def write(self, batch: Mapping[str, GradedSubmission]) -> None:
+        """All in one transaction. Unreadable work takes an earlier attempt's scores away."""
 
         def write(connection: Any) -> None:
-            if sheet := self._sheet(connection, student):
-                self._set_scores(connection, sheet, {})
+            grades, comments = [], []
+            for student, graded in batch.items():
+                scores = dict.fromkeys(graded.blank, 0.0) | graded.scores
+                for notebook, row in self._open(connection, student, graded).items():
+                    for cell, key in self._cells[_GRADES][notebook].items():
+                        grades.append(
+                            dict(cell=cell, sheet=row, points=scores.get(key))
+                            | dict(unscored=scores.get(key) is None, doubt=key in graded.to_confirm)
+                            | dict(most=self._maxima.get(key, 0))
+                        )
+                    for cell, key in self._cells[_COMMENTS][notebook].items():
+                        text = "No response." if key in graded.blank else None
+                        comments.append(dict(cell=cell, sheet=row, text=text))
+            for statement, values in ((_SET_GRADE, grades), (_SET_COMMENT, comments)):
+                if values:
+                    connection.execute(statement, values)
 
-        self._patiently(write)
+        self._in_a_transaction(write)
 
-    def _set_scores(self, connection: Any, sheet: str, scores: Mapping[str, float | None]) -> None:
-        statement = (
-            update(_GRADES)
-            .where(_GRADES.c.cell_id == bindparam("cell"), _GRADES.c.notebook_id == sheet)
-            .values(
-                auto_score=bindparam("points"),
-                needs_manual_grade=_GRADES.c.manual_score.is_(None) & bindparam("unscored"),
-            )
-        )
-        rows = [
-            {"cell": cell, "points": scores.get(name), "unscored": scores.get(name) is None}
-            for cell, name in self._graded.items()
-        ]
-        if rows:
-            connection.execute(statement, rows)
+    def _open(self, connection: Any, student: str, graded: GradedSubmission) -> dict[str, str]:
+        """The ids of the submission's notebooks, by the ids of the assignment's."""
 
-    def _open(self, connection: Any, student: str) -> str:
-        def row(table: Any, **values: str) -> str:
-            found = connection.scalar(select(table.c.id).filter_by(**values))
-            return str(found or connection.execute(insert(table), values).inserted_primary_key[0])
+        def add(table: Any, **values: Any) -> str:
+            return str(connection.execute(insert(table), values).inserted_primary_key[0])
 
-        row(_STUDENTS, id=student)
-        submission = row(_SUBMISSIONS, assignment_id=self._assignment, student_id=student)
-        sheet = row(_NOTEBOOKS, assignment_id=submission, notebook_id=self._notebook)
-        for table, cells in ((_GRADES, self._graded), (_COMMENTS, self._commented)):
-            if cells:
-                connection.execute(
-                    insert(table), [dict(cell_id=c, notebook_id=sheet) for c in cells]
-                )
-        return sheet
+        submission, known = self._submission(connection, student)
+        ids = {key: row.id for key, row in known.items() if key in self._cells[_GRADES]}
+        if not graded.is_readable:
+            return ids
+        if connection.scalar(select(_STUDENTS.c.id).filter_by(id=student)) is None:
+            add(_STUDENTS, id=student)
+        owner = submission.id if submission else None
+        owner = owner or add(_SUBMISSIONS, assignment_id=self._id, student_id=student)
+        dating = update(_SUBMISSIONS).filter_by(id=owner).values(timestamp=graded.submitted_at)
+        connection.execute(dating)
+        for notebook in self._cells[_GRADES].keys() - ids.keys():
+            ids[notebook] = add(_NOTEBOOKS, assignment_id=owner, notebook_id=notebook)
+            for table, cells in self._cells.items():
+                if rows := [dict(cell_id=c, notebook_id=ids[notebook]) for c in cells[notebook]]:
+                    connection.execute(insert(table), rows)
+        return ids
+
+
+def _for_a_cell(table: Any) -> Any:
+    return update(table).filter_by(cell_id=bindparam("cell"), notebook_id=bindparam("sheet"))
+
+
+_MANUAL = _GRADES.c.manual_score
+_SET_COMMENT = _for_a_cell(_COMMENTS).values(auto_comment=bindparam("text"))
+_SET_GRADE = _for_a_cell(_GRADES).values(
+    auto_score=bindparam("points"),
+    needs_manual_grade=(_MANUAL.is_(None) & bindparam("unscored"))
+    | (_MANUAL.is_not(None) & ((bindparam("most") < _MANUAL) | bindparam("doubt"))),
+)

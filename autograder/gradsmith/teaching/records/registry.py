@@ -1,75 +1,116 @@
-"""A lesson's entry in nbgrader's gradebook."""
+"""An assignment's notebooks, cells and points in nbgrader's gradebook."""
 
 import copy
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from nbgrader.api import MissingEntry
 from nbgrader.preprocessors import SaveCells
 
 from gradsmith.errors import CommandError
-from gradsmith.storage import lessons, notebooks
+from gradsmith.storage import notebooks
 from gradsmith.storage.notebooks import grade_id, grading_of
+from gradsmith.storage.versioned import DamagedFileError
+from gradsmith.teaching.course.assignment import Assignment
 from gradsmith.teaching.course.folder import QUIET, Course
-from gradsmith.teaching.course.master import Master
+from gradsmith.teaching.records import result
+from gradsmith.teaching.records.gradebook import AssignmentBook
+
+#: For each notebook, each cell's checksum and points by its grade id.
+Cells = dict[str, dict[str, tuple[str, float | None]]]
 
 
-def _checksums(master: Master) -> dict[str, str]:
-    cells = (cell for cell in master.template.cells if "checksum" in grading_of(cell))
-    return {grade_id(cell): grading_of(cell)["checksum"] for cell in cells}
+def _wanted(assignment: Assignment) -> Cells:
+    return {
+        master.name: {
+            grade_id(c): (grading_of(c)["checksum"], assignment.maxima.get(master.key(grade_id(c))))
+            for c in master.template.cells
+            if "checksum" in grading_of(c)
+        }
+        for master in assignment.masters
+    }
 
 
-def _registered(course: Course, name: str) -> dict[str, str] | None:
+def _registered(gradebook: Any, name: str) -> Cells:
+    found: Cells = {}
+    with suppress(MissingEntry):
+        for notebook in gradebook.find_assignment(name).notebooks:
+            points = {c.name: c.max_score for c in (*notebook.grade_cells, *notebook.task_cells)}
+            sources = (cell for cell in notebook.source_cells if cell.checksum)
+            found[notebook.name] = {c.name: (c.checksum, points.get(c.name)) for c in sources}
+    return found
+
+
+def _has_submissions(gradebook: Any, name: str) -> bool:
+    with suppress(MissingEntry):
+        return bool(gradebook.find_assignment(name).num_submissions)
+    return False
+
+
+def register(course: Course, assignment: Assignment) -> None:
+    """Record the cells and their points, as `nbgrader generate_assignment` does."""
+    name, wanted = assignment.name, _wanted(assignment)
     with course.gradebook() as gradebook:
-        try:
-            cells = gradebook.find_notebook(name, name).source_cells
-        except MissingEntry:
-            return None
-        return {cell.name: cell.checksum for cell in cells if cell.checksum}
-
-
-def register(course: Course, master: Master) -> None:
-    """Record the lesson's cells and points, as `nbgrader generate_assignment` does."""
-    known, current = _registered(course, master.name), _checksums(master)
-    if known == current:
-        return
-    with course.gradebook() as gradebook:
-        gradebook.update_or_create_assignment(master.name)
-        step = SaveCells(config=course.config, log=QUIET)
-        try:
-            step.preprocess(copy.deepcopy(master.template), course.resources(master.name))
-        except RuntimeError:
-            changed = ", ".join(sorted(set(known or ()) ^ set(current))) or "a cell's type"
-            raise CommandError(
-                f"{master.name} has graded submissions, so nbgrader lets its cells be edited but "
-                f"not added, removed or renamed. Undo that change ({changed}), or copy the "
-                "lesson to a new name."
-            ) from None
-
-
-def ensure_known(course: Course, master: Master) -> None:
-    if _registered(course, master.name) is None:
-        register(course, master)
+        if (known := _registered(gradebook, name)) == wanted:
+            return
+        gradebook.update_or_create_assignment(name)
+        changed = known.keys() ^ wanted.keys()
+        changed = changed or {c for n in wanted for c in known[n].keys() ^ wanted[n].keys()}
+        refusal = CommandError(
+            f"{name} has graded submissions, so nbgrader lets its cells be edited but not added, "
+            f"removed or renamed. Undo that change ({', '.join(sorted(changed)) or 'a type'}), "
+            "or copy the lesson to a new name."
+        )
+        if known.keys() != wanted.keys() and _has_submissions(gradebook, name):
+            raise refusal
+        for gone in known.keys() - wanted.keys():
+            gradebook.remove_notebook(gone, name)
+        for master in assignment.masters:
+            step = SaveCells(config=course.config, log=QUIET)
+            try:
+                step.preprocess(copy.deepcopy(master.template), course.resources(name, master.name))
+            except RuntimeError:
+                raise refusal from None
 
 
 def must_be_open(course: Course, name: str) -> None:
     """Refuse to start on a new exercise that could not be built."""
-    with course.gradebook() as gradebook, suppress(MissingEntry):
-        if gradebook.find_notebook(name, name).num_submissions:
+    with course.gradebook() as gradebook:
+        if _has_submissions(gradebook, name):
             raise CommandError(
                 f"{name} has graded submissions, so nbgrader lets no cell be added to it. "
                 "Put the exercise in a new lesson."
             )
 
 
-def ensure_current(course: Course, master: Master) -> None:
-    """Refuse to grade with tests that may be half edited. A registration cut short is finished."""
-    known = _registered(course, master.name)
-    if known == _checksums(master):
-        return
-    released = lessons.notebook_in(course.released, master.name)
-    if known is not None and not notebooks.is_current(released, master.released):
-        raise CommandError(
-            f"{course.relative(master.folder)} has changed since it was built. "
-            f"Run `gradsmith build {master.name}`, then grade."
-        )
-    register(course, master)
+def _was_graded(course: Course, name: str) -> bool:
+    for path in result.folder_of(course, name).glob("[!.]*"):
+        with suppress(DamagedFileError):
+            if (graded := result.load(course, name, path.name)) and graded.is_readable:
+                return True
+    return False
+
+
+@contextmanager
+def opened(
+    course: Course, assignment: Assignment, *, to_grade: bool = False
+) -> Iterator[AssignmentBook]:
+    """Grading refuses tests that may be half edited. A registration cut short is finished."""
+    name = assignment.name
+    with course.gradebook() as gradebook:
+        if not _has_submissions(gradebook, name) and _was_graded(course, name):
+            raise course.lost_gradebook(f"has none of the work that was graded for {name}")
+        known, wanted = _registered(gradebook, name), _wanted(assignment)
+        gradebook.db.rollback()
+        if known != wanted and (to_grade or known.keys() != wanted.keys()):
+            if known and not all(
+                notebooks.is_current(assignment.path(course.released, master), master.released)
+                for master in assignment.masters
+            ):
+                raise CommandError(
+                    f"{course.relative(assignment.folder)} has changed since it was built. "
+                    f"Run `gradsmith build {name}` first."
+                )
+            register(course, assignment)
+        yield AssignmentBook(gradebook, assignment)

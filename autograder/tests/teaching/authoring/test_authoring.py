@@ -11,10 +11,11 @@ from gradsmith.teaching.authoring import build, leaks, verify
 from gradsmith.teaching.course.folder import Course
 from support import (
     edit,
-    grade,
+    grade_here,
     graded_cell,
     gradsmith,
     hand_in,
+    load_assignment,
     load_master,
     nbgrader,
 )
@@ -91,15 +92,16 @@ def test_a_malformed_master_is_refused(small, old, new, words):
         rebuild(small)
 
 
-def test_a_second_notebook_is_not_silently_left_out(small):
-    shutil.copy(small / SOURCE, small / "source/small/extra.ipynb")
+def test_a_notebook_in_a_subfolder_is_not_silently_left_out(small):
+    (small / "source/small/more").mkdir()
+    shutil.copy(small / SOURCE, small / "source/small/more/extra.ipynb")
     with pytest.raises(CommandError, match="extra.ipynb would not be released"):
         rebuild(small)
 
 
-def test_cells_cannot_be_added_once_work_is_graded(small):
+def test_cells_cannot_be_added_once_work_is_graded(small, runner):
     hand_in(small, "a", load_master(small, "small").released, "small")
-    grade(small, "small")
+    grade_here(small, runner)
     before = generated(small)
     append(small / SOURCE, graded_cell("assert Exp", "another", points=1))
     with pytest.raises(CommandError, match=r"has graded submissions.*\(another\)"):
@@ -175,16 +177,20 @@ def test_verify_passes_a_sound_lesson_and_exits_non_zero_for_a_faulty_one(small)
     ],
 )
 def test_each_grading_rule_can_fail(small, sandbox, rule, old, new, words):
-    assert list(rule(load_master(small, "small"), sandbox)) == []
+    def problems():
+        loaded = load_assignment(small, "small")
+        return " ".join(rule(verify.Trial(loaded, loaded.masters[0], sandbox)))
+
+    assert problems() == ""
     edit(small / SOURCE, old, new)
-    assert words in " ".join(rule(load_master(small, "small"), sandbox))
+    assert words in problems()
 
 
 @pytest.mark.parametrize("secret", ["answer", "hidden test", "author's cell", "marker"])
 @pytest.mark.parametrize("in_notebook", [True, False])
 def test_each_kind_of_leak_is_found(small, secret, in_notebook):
     lesson = load_master(small, "small")
-    assert list(leaks.leaks(lesson, small / "notebooks")) == []
+    assert list(leaks.leaks(load_assignment(small, "small"), small / "notebooks")) == []
     text = {
         "answer": lesson.answers["exp"],
         "hidden test": "check(Sin, torch.linspace(-3.25, 4.75, 7), reference=torch.sin)",
@@ -195,7 +201,7 @@ def test_each_kind_of_leak_is_found(small, secret, in_notebook):
         append(small / RELEASED, v4.new_markdown_cell(text))
     else:
         (small / "notebooks/small/twin.py").write_text(text)
-    assert secret in " ".join(leaks.leaks(lesson, small / "notebooks"))
+    assert secret in " ".join(leaks.leaks(load_assignment(small, "small"), small / "notebooks"))
 
 
 def test_a_generated_lesson_without_a_master_is_reported(small):

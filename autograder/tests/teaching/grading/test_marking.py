@@ -1,17 +1,20 @@
 """What earns a mark, and what a damaged notebook costs. The small lesson has tests of 1 and 2."""
 
 import copy
+from functools import partial
 
 import pytest
 from nbformat import v4
 
+from gradsmith.sandbox.cells import Cause
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Runner, Sandbox
+from gradsmith.sandbox.session import Runner, Sandbox, Workspace
 from gradsmith.storage import notebooks
-from gradsmith.teaching.grading import plan
-from gradsmith.teaching.grading.execute import mark as run_script
-from gradsmith.teaching.grading.match_answers import rebuild, sort_out
-from gradsmith.teaching.grading.score import judge
+from gradsmith.teaching.grading.match_answers import match
+from gradsmith.teaching.grading.plan import make_plan
+from gradsmith.teaching.grading.retries import with_second_tries
+from gradsmith.teaching.grading.score import Scorer
+from gradsmith.teaching.publish.notebook import add_outputs
 from support import FIRST, cell_named, load_master, run_cells
 
 RIGHT = "grad * x.cos()"
@@ -30,15 +33,16 @@ def solved(lesson):
 @pytest.fixture
 def mark(lesson, runner):
     def scores(submission, change=None, master=lesson, **limits):
-        sandbox, work = Sandbox(runner, Limits(**limits)), sort_out(master, submission)
-        scores.notebook = notebook = rebuild(master, work)
+        plan, limits = make_plan(master, match(master, submission, {})), Limits(**limits)
+        scores.notebook = plan.notebook
         for name, source in (change or {}).items():
-            cell_named(notebook, name).source = source
-        script = plan.write(master, notebook, {}, work)
-        verdicts, notes = judge(
-            notebook, script, run_script(sandbox, script, master.theirs), sandbox.limits
-        )
-        return [verdict.score for verdict in verdicts], " ".join(work.notes + notes)
+            cell_named(plan.notebook, name).source = source
+        with Sandbox(runner, limits).session() as session:
+            run = partial(session.run, workspace=Workspace(names=master.names))
+            results, retried = with_second_tries(plan, run(plan.cells), run, Scorer())
+        tests, notes = Scorer().judge(plan, results)
+        add_outputs(plan.notebook, results, tests, limits)
+        return [test.score for test in tests], " ".join(map(str, plan.work.notes + notes + retried))
 
     return scores
 
@@ -198,7 +202,7 @@ def test_a_written_answer_beside_its_cell_is_not_no_response():
     )
     place = notebook.cells.index(cell_named(notebook, "explain"))
     notebook.cells.insert(place + 1, v4.new_markdown_cell("Because <script>x</script>"))
-    text = cell_named(rebuild(first, sort_out(first, notebook)), "explain").source
+    text = cell_named(make_plan(first, match(first, notebook, {})).notebook, "explain").source
     assert text.replace("\u200b", "") == "Because <script>x</script>" and "<script" not in text
 
 
@@ -213,7 +217,7 @@ def test_a_written_answer_beside_its_cell_is_not_no_response():
         ("__import__('time').sleep(60)", "ran for more than 2 seconds"),
     ],
 )
-def test_an_accident_costs_one_exercise(solved, mark, code, note):
+def test_a_terminated_test_costs_one_exercise(solved, mark, code, note):
     backward(solved, code)
     scores, notes = mark(solved, timeout=2, memory_mb=600)
     assert scores == [0, 2] and "The cell sin_test" in notes and note in notes
@@ -333,4 +337,4 @@ def test_without_fork_an_endless_cell_is_stopped_and_the_rest_go_on():
     with Runner(fork=False) as runner:
         results = run_cells(runner, ["x = 1", "while True: pass", "assert x == 1"], timeout=1)
     assert [result.ok for result in results] == [True, False, True]
-    assert results[1].accident == "ran for more than 1 seconds"
+    assert results[1].cause is Cause.TIMEOUT

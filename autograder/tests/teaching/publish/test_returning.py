@@ -1,6 +1,5 @@
 """Late work, the export, and what feedback and the report may show."""
 
-import csv
 import shutil
 from html.parser import HTMLParser
 
@@ -9,7 +8,16 @@ import pytest
 from nbformat import v4
 
 from gradsmith.errors import CommandError
-from support import command, edit, grade_here, hand_in, load_master, open_gradebook, zipped
+from support import (
+    command,
+    edit,
+    exported,
+    grade_here,
+    hand_in,
+    load_master,
+    open_gradebook,
+    zipped,
+)
 
 SHEET = "Student;ID;SIS Login ID;Quiz (1);Small (2)\nPoints Possible;;;5,00;10,00\n"
 SHEET += "Léa;11;lea;4,50;\n=Ben();12;ben;1,00;EX\nCy;13;cy;;2,00\nDee;14;dee\n"
@@ -32,12 +40,6 @@ def graded(pristine_small, tmp_path_factory, runner):
 @pytest.fixture
 def root(graded, tmp_path):
     return shutil.copytree(graded, tmp_path / "small")
-
-
-def exported(root, column="score"):
-    command(root, "export", "small", "--out=marks.csv")
-    with open(root / "marks.csv", encoding="utf-8-sig", newline="") as file:
-        return {row["student"]: row[column] for row in csv.DictReader(file)}
 
 
 def test_the_plain_table_has_no_formula_and_no_zero_for_ungraded_work(root):

@@ -1,0 +1,52 @@
+"""Where submissions are graded: in threads here, or on a Dask cluster."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import psutil
+
+from gradsmith.sandbox import confinement
+from gradsmith.sandbox.limits import MB, Limits
+from gradsmith.sandbox.session import Runner
+from gradsmith.teaching.classroom.submissions import SubmittedFiles
+from gradsmith.teaching.grading.execute import Grader, GradingConfig
+from gradsmith.teaching.records.result import GradedSubmission
+
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Workers:
+    executor: Executor
+    #: What the executor is to call for each submission.
+    grade: Callable[[SubmittedFiles], GradedSubmission]
+    #: How many they can grade at once. Raises `CommandError` if they are gone.
+    capacity: Callable[[], int]
+
+
+def warn_if_unconfined(limits: Limits, reason: str, say: Say, where: str = "") -> None:
+    if reason := reason if limits.confine else "c.Gradsmith.confine is False":
+        say(
+            f"Warning: students' code is NOT confined{where}, because {reason}. It can read and "
+            "change whatever you can, the answers and the gradebook included, and reach the "
+            "network."
+        )
+
+
+def default_jobs() -> int:
+    """One for each core, as far as the memory goes."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, int(psutil.virtual_memory().total // (1000 * MB))))
+
+
+@contextmanager
+def in_threads(runner: Runner, config: GradingConfig, jobs: int, say: Say) -> Iterator[Workers]:
+    warn_if_unconfined(config.limits, confinement.why_unavailable(), say)
+    threads = ThreadPoolExecutor(jobs)
+    try:
+        yield Workers(threads, Grader(runner, config).grade_submission, lambda: jobs)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
