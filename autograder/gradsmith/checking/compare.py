@@ -265,7 +265,7 @@ class Comparison:
                     return None
             else:
                 seen = claim.against(
-                    expected, lambda c: self.run(c, self.guide), is_surrogate=stated
+                    expected, lambda c: self.run(c, self.guide, lean=True), is_surrogate=stated
                 )
                 return None if seen and self._fits_a_random_surrogate(seen) else seen
         if claim.precision.step is None:

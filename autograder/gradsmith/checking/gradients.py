@@ -49,6 +49,8 @@ class Claim:
             lambda c: guide(c).backward(self.upstream),
             case, expected, precision, scale, self.rng, actual,
         )  # fmt: skip
+        if around.cleared:
+            return None
         left = _without(wrong, around.within_range(actual))
         left = left and _without(left, around.entangled(actual))
         if left and is_surrogate and not _without(left, around.jumps(actual)):

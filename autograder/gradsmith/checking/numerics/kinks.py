@@ -8,7 +8,7 @@ neighbouring points before it blames anything.
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, tee
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -109,33 +109,40 @@ class Neighbourhood:
         self._room = self._flat(
             {i: allowance(as_real(g), precision, scale) for i, g in expected.items()}
         )
-        samples, sides = [], []
-        self._neighbours, neighbours = tee(_neighbours(case, precision, rng))
-        for count, neighbour in enumerate(neighbours, 1):
-            with suppress(CallError):
-                samples.append(self._flat(gradients(neighbour)))
-                sides.append(self._flat(dict(enumerate(neighbour.items))) > self._point)
-            if count == _FIRST_LOOK and claimed and samples and self._clears(claimed, samples):
+        #: The neighbours that were tried, and those of them that gave a sample.
+        self._neighbours: list[Case] = []
+        self._sampled: list[Case] = []
+        samples, neighbours = [], _neighbours(case, precision, rng)
+        for most in (_FIRST_LOOK, None):
+            self._neighbours += (batch := list(islice(neighbours, most)))
+            for neighbour in batch:
+                with suppress(CallError):
+                    samples.append(self._flat(gradients(neighbour)))
+                    self._sampled.append(neighbour)
+            self._samples = torch.stack(samples or [self._expected])
+            #: Whether the first look showed that `claimed` is right, in each entry and each tie.
+            self.cleared = bool(most and claimed and samples and self._clears(claimed))
+            if self.cleared:
                 break
-        self._samples = torch.stack(samples or [self._expected])
-        self._sides = torch.stack(sides or [self._point > 0])
 
-    def _clears(self, claimed: Gradients, samples: list[Tensor]) -> bool:
+    def _clears(self, claimed: Gradients) -> bool:
         """More samples only widen a range, and only unsettle a tie's total."""
-        self._samples = torch.stack(samples)
-        if not all(mask.all() for mask in self.within_range(claimed).values()):
+        flat = self._flat(claimed)
+        if not self._within_range(flat).all():
             return False
         values, group, counts = self._point.unique(return_inverse=True, return_counts=True)
-        entries = torch.cat([torch.stack([self._room, self._flat(claimed)]), self._samples])
+        entries = torch.cat([torch.stack([self._room, flat]), self._samples])
         totals = entries.new_zeros(len(entries), len(values)).index_add(-1, group, entries)
         room, total, (low, high) = totals[0], totals[1], _span(totals[2:])
         return bool(((counts == 1) | (high - low > room) | ((total - low).abs() <= room)).all())
 
     def within_range(self, actual: Gradients) -> dict[int, Tensor]:
         """Entries that lie between the slopes on either side: valid subgradients."""
+        return self._split(self._within_range(self._flat(actual)))
+
+    def _within_range(self, flat: Tensor) -> Tensor:
         low, high = _span(torch.cat([self._samples, self._expected[None]]))
-        flat = self._flat(actual)
-        return self._split((low - self._room <= flat) & (flat <= high + self._room))
+        return (low - self._room <= flat) & (flat <= high + self._room)
 
     def within_summed_range(
         self, actual: Gradients, run: Callable[[Case], Run], upstream: Upstream
@@ -181,7 +188,8 @@ class Neighbourhood:
 
         Sampling cannot find every valid value for these, so only their totals are judged.
         """
-        spans = [_span(self._samples, side) for side in (self._sides, ~self._sides)]
+        above = self._sides()
+        spans = [_span(self._samples, side) for side in (above, ~above)]
         spread = torch.maximum(*(high - low for low, high in spans)).clamp(min=0)
         tangled = spread > self._room
         tangled |= torch.isin(self._point, self._point[tangled])
@@ -207,6 +215,13 @@ class Neighbourhood:
         g = int(wrong.nonzero()[0])
         position = next(i for i, member in self._split(group == g).items() if member.any())
         return Tie(position, float(values[g]), int(counts[g]), float(total[g]), float(low[g]))
+
+    def _sides(self) -> Tensor:
+        """For each sample, the entries that were moved up."""
+        if not self._sampled:
+            return self._point[None] > 0
+        stacks = (torch.stack([case.items[i] for case in self._sampled]) for i in self._case.wrt)
+        return torch.cat([as_real(s[:, None]).flatten(1) for s in stacks], 1) > self._point
 
     def _flat(self, tensors: Gradients) -> Tensor:
         return torch.cat([as_real(tensors[i]).reshape(-1) for i in self._case.wrt])
