@@ -12,7 +12,7 @@ from gradsmith import forking
 from gradsmith.checking import torch_compat
 from gradsmith.checking.errors import CallError
 from gradsmith.checking.execution.global_state import seed_everything
-from gradsmith.checking.execution.timeout import Timeout
+from gradsmith.checking.execution.timeout import count_call
 from gradsmith.checking.inputs.case import Case
 from gradsmith.checking.inputs.nesting import flatten
 from gradsmith.checking.options import AnyFunction
@@ -116,9 +116,10 @@ class Run:
             raise CallError("forward", error) from None
         self.outputs = flatten(result)
         #: The outputs as forward left them. A reversible layer frees or overwrites them later.
-        self.values = [y.detach() if isinstance(y, Tensor) else y for y in self.outputs]
-        if not lean:
-            self.values = [y.clone() if isinstance(y, Tensor) else y for y in self.values]
+        self.values = [
+            (y.detach() if lean else y.detach().clone()) if isinstance(y, Tensor) else y
+            for y in self.outputs
+        ]
         self.in_a_list = isinstance(result, list | dict)
 
     def tracked(self, position: int) -> bool:
@@ -149,7 +150,7 @@ class Run:
         return gradients
 
     def _announce(self, stage: str) -> None:
-        Timeout.calls += 1
+        count_call()
         if forking.Child.current:
             case = self.case
             forking.leave_note(stage=stage, who=id(self.function), note=case.note, size=case.size)
@@ -161,7 +162,7 @@ def backward_together(
     runs: Sequence[tuple[Run, Upstream]], *, keep: bool = False, lend: bool = False
 ) -> list[Gradients]:
     """One backward pass through the graphs of several runs. Only one may have a module's state."""
-    outputs, grads, leaves = [], [], list[Tensor]()
+    outputs, grads, leaves = [], [], []
     for run, upstream in runs:
         for output, grad in zip(run.outputs, upstream, strict=False):
             if grad is not None and isinstance(output, Tensor) and output.requires_grad:
@@ -242,6 +243,8 @@ def one_hot(upstream: Upstream, most: int | None = None) -> Iterator[Upstream]:
 
 def _spare(grad: Tensor) -> Tensor:
     """A copy that backward may damage. An expanded gradient, as `sum` sends, stays expanded."""
-    if not grad.is_contiguous() and is_expanded(grad):
+    if grad.is_contiguous():
+        return grad.clone()
+    if is_expanded(grad):
         return grad[(0,) * grad.dim()].clone().expand(grad.shape)
     return copy(grad)

@@ -15,11 +15,16 @@ from contextlib import contextmanager
 
 from gradsmith.checking.errors import TimeLimitError
 
+_calls = 0
+
+
+def count_call() -> None:
+    """While calls of the code under test keep starting, that code is at worst slow."""
+    global _calls
+    _calls += 1
+
 
 class Timeout:
-    #: Counts the calls of the code under test. While it goes up, that code is at worst slow.
-    calls = 0
-
     def __init__(self) -> None:
         self._watched = ctypes.c_ulong(threading.get_ident())
         self._seconds = math.inf
@@ -38,7 +43,7 @@ class Timeout:
     @contextmanager
     def limit(self, seconds: float) -> Iterator[None]:
         """Raise `TimeLimitError` in the block once one call has computed for `seconds`."""
-        Timeout.calls += 1
+        count_call()
         self._seconds = seconds
         try:
             yield
@@ -48,11 +53,11 @@ class Timeout:
 
     def _watch(self) -> None:
         # Processor time, so that a busy or suspended machine gives the same verdict.
-        call, began = Timeout.calls, time.process_time()
+        call, began = _calls, time.process_time()
         while not self._closed.wait(0.1):
             with self._lock:
-                if call != Timeout.calls:
-                    call, began = Timeout.calls, time.process_time()
+                if call != _calls:
+                    call, began = _calls, time.process_time()
                 elif time.process_time() - began > self._seconds:
                     began = time.process_time()
                     raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc

@@ -14,7 +14,7 @@ from gradsmith.checking.context import Baseline
 from gradsmith.checking.errors import CallError, TimeLimitError, UntestableError
 from gradsmith.checking.execution.run import Gradients, Run, Upstream, backward_together
 from gradsmith.checking.inputs.case import Case
-from gradsmith.checking.numerics.tolerances import differing
+from gradsmith.checking.numerics.tolerances import Precision, differing
 from gradsmith.checking.probes.probe import Passed
 
 
@@ -40,6 +40,7 @@ class _Pending:
     upstream: Upstream
     #: The expected gradients, or the guide's run that will give them.
     expected: Gradients | Run
+    precision: Precision
 
 
 def screen(
@@ -59,7 +60,9 @@ def screen(
             results.append(None)
         except TimeLimitError:
             break
-    if not pending:
+    if not pending or not comparison.options.order:
+        for one in pending:
+            results[one.position] = Passed.INPUT
         return results
     guides = [(p.expected, p.upstream) for p in pending if isinstance(p.expected, Run)]
     try:
@@ -71,7 +74,7 @@ def screen(
     for one, gradients in zip(pending, found, strict=True):
         expected = next(guided) if isinstance(one.expected, Run) else one.expected
         right = [expected[i] for i in gradients]
-        if _agree(comparison, one.run.case, list(gradients.values()), right):
+        if _agree(list(gradients.values()), right, one.precision):
             results[one.position] = Passed.INPUT
     return results
 
@@ -104,14 +107,14 @@ def _forward(
         if comparison.options.order and comparison.guide is not comparison.reference:
             expected = comparison.run(case, comparison.guide, lean=True)
     run = comparison.run(case, lean=True)
-    agree = _agree(comparison, case, run.values, values)
-    return _Pending(position, run, upstream, expected) if agree else None
+    precision = comparison.precision_of(case.items)
+    agree = _agree(run.values, values, precision)
+    return _Pending(position, run, upstream, expected, precision) if agree else None
 
 
-def _agree(comparison: Comparison, case: Case, actual: list[Any], expected: list[Any]) -> bool:
+def _agree(actual: list[Any], expected: list[Any], precision: Precision) -> bool:
     if len(actual) != len(expected):
         return False
-    precision = comparison.precision_of(case.items)
     for mine, right in zip(actual, expected, strict=True):
         if not same_sort(mine, right):
             return False
