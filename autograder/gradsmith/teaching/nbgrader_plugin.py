@@ -49,7 +49,7 @@ class Grade(NbGraderPreprocessor):  # type: ignore[misc]
 
     def preprocess(self, nb: NotebookNode, resources: dict[str, Any]) -> Step:
         converter, names = self.parent.parent, resources["nbgrader"]  # Between is an exporter.
-        course, student = Course(converter.coursedir), names["student"]
+        course, student = Course(converter.coursedir, self.config), names["student"]
         config, threads = self._prepare(converter, course, names["assignment"])
         assignment = config.assignment
         folder = read.locate(course, assignment, config.limits, student)
@@ -91,7 +91,7 @@ class FeedbackExporter(Exporter):
     def from_filename(  # type: ignore[override]
         self, filename: str, resources: dict[str, Any], **_: Any
     ) -> tuple[str, dict[str, Any]]:
-        course = Course(self.parent.coursedir)  # type: ignore[union-attr]
+        course = Course(self.parent.coursedir, self.config)  # type: ignore[union-attr]
         name, student = (resources["nbgrader"][key] for key in ("assignment", "student"))
         if name not in self._assignments:
             self._assignments[name] = assignments.load(course, name)
@@ -107,7 +107,7 @@ class CsvExport(ExportPlugin):  # type: ignore[misc]
     """The table of `nbgrader export`, with our marks. Work that has none gets no score."""
 
     def export(self, gradebook: Any) -> None:
-        course, rows = Course(self.parent.coursedir), []
+        course, rows = Course(self.parent.coursedir, self.config), []
         chosen = [a.name for a in gradebook.assignments]
         students = set(map(str, self.student))
         try:

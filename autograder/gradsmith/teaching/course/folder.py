@@ -32,10 +32,11 @@ QUIET.propagate = False
 
 
 class Course:
-    def __init__(self, directory: Any) -> None:
+    def __init__(self, directory: Any, config: Config) -> None:
         #: nbgrader's `CourseDirectory`.
         self.directory = directory
-        self.config: Config = directory.config
+        #: Under nbgrader's own commands, `directory.config` lacks the course's settings.
+        self.config = config
         self.root = Path(directory.root)
         self.source: Path = self.root / directory.source_directory
         self.released: Path = self.root / directory.release_directory
@@ -72,7 +73,7 @@ class Course:
                 f"{root / CONFIG_FILE} does not call gradsmith.teaching.configure(c, __file__). "
                 "Add that call, or make a course with `gradsmith init DIR`."
             )
-        return cls(CourseDirectory(config=config))
+        return cls(CourseDirectory(config=config), config)
 
     def lessons(self, names: Sequence[str] = ()) -> list[str]:
         """The lessons that `names` mean, or all of them."""

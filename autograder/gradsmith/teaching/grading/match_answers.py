@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 
 from nbformat import NotebookNode
@@ -149,9 +150,11 @@ def _is_prose(cell: NotebookNode) -> bool:
 
 
 def _added_to_prose(text: str, original: str) -> str:
-    known = set(map(str.strip, original.splitlines())) - {""}
+    """A line that is like one of the original's is a correction, perhaps the instructor's own."""
+    known = [line.strip()[:300] for line in original.splitlines() if line.strip()]
     lines = text.removeprefix(original).splitlines()
-    return "\n".join(line for line in lines if line.strip() not in known).strip()
+    old = {line for line in lines[:200] if get_close_matches(line.strip()[:300], known, 1, 0.7)}
+    return "\n".join(line for line in lines if line not in old).strip()
 
 
 def _added_to_setup(cell: NotebookNode, original: NotebookNode) -> list[NotebookNode]:
