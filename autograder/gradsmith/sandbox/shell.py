@@ -142,13 +142,17 @@ class RecordingShell(InteractiveShell):
 
     def _compiled(self, cell: Cell, number: int) -> list[CodeType] | SyntaxError:
         """Its statements, and then the expression that it ends in, if it does."""
-        source, name = self.transform_cell(cell.source), TEST
+        source, name = cell.source, TEST
+        try:
+            tree = ast.parse(source)
+        except SyntaxError:  # Only then, since IPython is slow to find that there is no magic.
+            source, tree = self.transform_cell(source), None
         if cell.role is not Role.TEST:  # With no source on record, no traceback quotes a test.
             name = f"<lesson cell {number}>"
             linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         build = partial(compile, flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
         try:
-            tree = ast.parse(source, name)
+            tree = tree or ast.parse(source, name)
             if "global" in source or ":=" in source:
                 tree = ast.fix_missing_locations(ExplicitGlobals().visit(tree))
             shown = not source.rstrip().endswith(";") and tree.body

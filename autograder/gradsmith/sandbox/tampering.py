@@ -7,8 +7,9 @@ because tests and answers share a process.
 import builtins
 import os
 import sys
-from collections.abc import Iterable
-from operator import is_
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from operator import attrgetter, is_
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -28,6 +29,9 @@ class Originals:
         self._owners: dict[int, tuple[Any, str, dict[str, Any]]] = {}
         self._modules: dict[str, ModuleType] = {}
         self._code: dict[FunctionType, Any] = {}
+        #: Live views of the owners' attributes, and all that is guarded as one tuple.
+        self._views: list[Iterable[Any]] = []
+        self._everything: tuple[Any, ...] = ()
         self._builtins = dict(vars(builtins))
         self._reset_builtins = vars(builtins).update
         ours = [name for name in sys.modules if name.partition(".")[0] == "gradsmith"]
@@ -40,6 +44,7 @@ class Originals:
         torch = sys.modules["torch"]
         self._remember(torch.Tensor, "torch.Tensor")
         self._remember(torch.autograd.Function, "torch.autograd.Function")
+        self._take_stock()
 
     def include(self, values: Iterable[Any], home: str) -> None:
         """Also guard those of `values` that were defined in the module `home`."""
@@ -48,9 +53,17 @@ class Originals:
                 self._code[value] = value.__code__
             elif isinstance(value, type) and value.__module__ == home:
                 self._remember(value, value.__name__)
+        self._everything = ()
 
     def _remember(self, owner: Any, name: str) -> None:
         self._owners[id(owner)] = owner, name, dict(vars(owner))
+
+    def _as_they_are(self) -> Iterator[Any]:
+        return chain(*self._views, map(attrgetter("__code__"), self._code))
+
+    def _take_stock(self) -> None:
+        self._views = [vars(owner).values() for owner, _, _ in self._owners.values()]
+        self._everything = tuple(self._as_they_are())
 
     def restore(self) -> list[str]:
         """Put back what was replaced, and return the names."""
@@ -59,6 +72,9 @@ class Originals:
         sys.setprofile(None)
         changed = [n for n, module in self._modules.items() if sys.modules.get(n) is not module]
         sys.modules.update(self._modules)
+        # One pass, since it nearly always finds nothing. An added entry shifts those after it.
+        if self._everything and all(map(is_, self._as_they_are(), self._everything)):
+            return changed
         for owner, name, before in list(self._owners.values()):
             now = vars(owner)
             if len(now) != len(before) or not all(map(is_, now.values(), before.values())):
@@ -68,6 +84,7 @@ class Originals:
             if function.__code__ is not code:
                 function.__code__ = code
                 changed.append(function.__name__)
+        self._take_stock()
         return changed
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import zip_longest
 
 from IPython.core.inputtransformer2 import TransformerManager
 
@@ -125,11 +126,12 @@ def changed(*sources: str) -> set[str]:
 
 def is_same_code(source: str, other: str) -> bool:
     """Whether the two differ in nothing but comments and layout."""
-    if source.strip() == other.strip() or not statements(source):
+    if source.strip() == other.strip() or not (tree := _parsed(source)[0]).body:
         return source.strip() == other.strip()
-    with suppress(RecursionError):
-        return ast.dump(_parsed(source)[0]) == ast.dump(_parsed(other)[0])
-    return False
+    pairs = zip_longest(ast.walk(tree), ast.walk(_parsed(other)[0]))
+    return all(type(a) is type(b) for a, b in pairs) and ast.dump(tree) == ast.dump(
+        _parsed(other)[0]
+    )
 
 
 def additions(source: str, original: str) -> str:

@@ -65,6 +65,10 @@ class Master:
         return any(map(notebooks.is_cpp, self.template.cells))
 
     @cached_property
+    def stubs(self) -> frozenset[str]:
+        return frozenset(c.source.strip() for c in self.released.cells if notebooks.is_answer(c))
+
+    @cached_property
     def _sources(self) -> frozenset[str]:
         return frozenset(cell.source for cell in self.template.cells)
 

@@ -56,11 +56,10 @@ class Work:
     def texts(self) -> list[str]:
         return [*self.answers.values(), *(cell.source for cell in self.added_cells)]
 
-    def untouched(self, master: Master) -> set[str]:
-        """The code answers that are lost, or the same code as was released."""
-        stubs = {grade_id(c): c.source for c in master.released.cells if is_answer(c)}
-        written = {name: text for name, text in self.answers.items() if name in stubs and text}
-        return {n for n, s in stubs.items() if definitions.is_same_code(written.get(n, s), s)}
+    def is_untouched(self, master: Master, name: str) -> bool:
+        """Whether a code answer is lost, or is the same code as was released."""
+        stub = next(cell.source for cell in master.released.cells if grade_id(cell) == name)
+        return definitions.is_same_code(self.answers.get(name) or stub, stub)
 
 
 def match(master: Master, submission: NotebookNode, files: Mapping[Path, bytes]) -> Work:
@@ -191,9 +190,10 @@ def _choose_copy(master: Master, work: Work, place: int, copies: list[NotebookNo
         copies = sorted(copies, key=lambda cell: cell.cell_type == "code")
     name = grade_id(stub)
     texts = [_FENCED.sub(r"\1", cell.source) if is_answer(stub) else cell.source for cell in copies]
-    stubs = {cell.source.strip() for cell in master.released.cells if is_answer(cell)}
     worked = [
-        t for t in dict.fromkeys(texts[::-1]) if t.strip() not in {*stubs, stub.source.strip()}
+        t
+        for t in dict.fromkeys(texts[::-1])
+        if t.strip() not in {*master.stubs, stub.source.strip()}
     ]
     worked = [text for text in worked[::-1] if text.strip()]
     if not worked:

@@ -81,7 +81,7 @@ class Scorer:
             return TestResult(key, status, score, message=said)
         kind = "crash" if failure.is_termination else failure.kind if failure.kind in KINDS else ""
         names = {plan.cells[n].name for n in answers}
-        is_untouched = bool(names) and names <= plan.work.untouched(plan.master)
+        is_untouched = bool(names) and all(plan.work.is_untouched(plan.master, n) for n in names)
         for broken in (results[n].failure for n in answers if not is_untouched):
             if broken and broken.cause in _DOES_NOT_COMPILE:
                 return TestResult(key, Status.FAILED, 0.0, kind, broken.message, compiles=False)

@@ -102,7 +102,7 @@ def _output(raw: dict[str, Any]) -> dict[str, Any]:
         data["text/html"] = (
             f'<div class="tex2jax_ignore mathjax_ignore">{report._repr_html_()}</div>'
         )
-        output["metadata"] = {"gradsmith": {"report": json.loads(report.to_json())}}
+        output["metadata"] = {"gradsmith": {"report": raw["report"]}}
     return output
 
 
