@@ -4,7 +4,8 @@ import pytest
 
 from gradsmith.sandbox.limits import Limits
 from gradsmith.sandbox.session import Runner, Sandbox
-from support import gradsmith, write_small_course
+from gradsmith.storage.environment import put_scripts_on_path
+from support import gradsmith, open_gradebook, write_small_course
 
 
 def pytest_addoption(parser):
@@ -66,3 +67,17 @@ def pristine_course(tmp_path_factory):
 def course(pristine_course, tmp_path):
     """A course with the stock lessons, as `gradsmith init` leaves it."""
     return shutil.copytree(pristine_course, tmp_path / "autograd101")
+
+
+@pytest.fixture(scope="session")
+def empty_gradebook(tmp_path_factory):
+    root = tmp_path_factory.mktemp("empty")
+    put_scripts_on_path()
+    open_gradebook(root).close()
+    return root
+
+
+@pytest.fixture
+def root(empty_gradebook, tmp_path):
+    """A folder for a course. Making its gradebook anew would take a second."""
+    return shutil.copytree(empty_gradebook, tmp_path / "course")

@@ -39,7 +39,7 @@ class Work:
     notes: list[Note] = field(default_factory=list)
     #: False for some other notebook altogether.
     is_this_notebook: bool = True
-    #: How many of the released cells it has, less those that it lacks.
+    #: How many of the released cells it has, less those that it lacks or that read differently.
     likeness: int = 0
 
     @property
@@ -66,7 +66,8 @@ def match(master: Master, submission: NotebookNode, files: Mapping[Path, bytes])
     """`files` are those that the notebook's pictures may be in."""
     released, work = master.released.cells, Work()
     copies: dict[int, list[NotebookNode]] = defaultdict(list)
-    index, anchor, foreign, found = _Index(released), -1, set(), set()
+    index, anchor, foreign = _Index(released), -1, set()
+    found: dict[int, bool] = {}  # Whether each released cell that is here has another text.
 
     def own(cell: NotebookNode, text: str) -> NotebookNode:
         if cell.cell_type != "code":
@@ -81,8 +82,8 @@ def match(master: Master, submission: NotebookNode, files: Mapping[Path, bytes])
             work.extras[anchor] += [own(cell, cell.source)] if cell.source.strip() else []
             continue
         anchor, original = place, released[place]
-        found.add(place)
         is_edited = cell.source.strip() != original.source.strip()
+        found[place] = is_edited and not grading_of(original).get("solution")
         if grading_of(original).get("solution"):
             is_prose = is_edited and not is_answer(original)
             source = own(cell, cell.source).source if is_prose else cell.source
@@ -92,7 +93,7 @@ def match(master: Master, submission: NotebookNode, files: Mapping[Path, bytes])
             work.extras[anchor] += _added_to_setup(cell, original)
         elif is_edited and (added := _added_to_prose(cell.source, original.source)):
             work.extras[anchor].append(own(cell, added))
-    work.likeness = 2 * len(found) - len(released)
+    work.likeness = 2 * len(found) - len(released) - sum(found.values())
     marker = _ONLY_IN_A_MASTER.search("\n".join(cell.source for cell in submission.cells))
     if marker and not any(marker[0] in cell.source for cell in released):
         work.notes.append(NoteKind.MASTER_HANDED_IN(marker[0]))

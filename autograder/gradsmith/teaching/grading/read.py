@@ -103,7 +103,7 @@ def _candidates(assignment: Assignment, files: SubmittedFiles) -> tuple[Candidat
         works = {m.name: match(m, notebook, pictures) for m in assignment.masters}
         # Its cells say which one it is. Among masters that look alike, its name does.
         ranks = {
-            name: (work.likeness, SequenceMatcher(None, name.lower(), path.stem.lower()).ratio())
+            name: (work.likeness, _likeness_of_names(name, path))
             for name, work in works.items()
             if work.is_this_notebook
         }
@@ -112,6 +112,11 @@ def _candidates(assignment: Assignment, files: SubmittedFiles) -> tuple[Candidat
         else:
             faults.append(NoteKind.OTHER_ASSIGNMENT(path, assignment.name))
     return found, faults
+
+
+def _likeness_of_names(master: str, path: Path) -> int:
+    matcher = SequenceMatcher(None, f"{master.lower()}.", path.name.lower())
+    return matcher.find_longest_match().size
 
 
 def _seen_from(notebook: Path, files: SubmittedFiles) -> dict[Path, bytes]:
