@@ -151,4 +151,4 @@ class Notebook:
 def screenshot(page, name):
     """Saves a picture if GRADSMITH_SCREENSHOTS names a folder."""
     if folder := os.environ.get("GRADSMITH_SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{name}.png"))
+        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)

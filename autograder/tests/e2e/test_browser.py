@@ -1,13 +1,14 @@
 """The product in a real JupyterLab, in a real browser."""
 
 import csv
+import json
 import sys
 
 import pytest
 from playwright.sync_api import expect
 
 from browsing import Notebook, browser_page, screenshot, serving
-from support import FIRST, command, hand_in, load_master, wrong_answer
+from support import FIRST, command, exported, hand_in, load_master, nbgrader, wrong_answer
 
 START = [sys.executable, "-m", "gradsmith", "start"]
 
@@ -92,39 +93,72 @@ def test_a_prediction_the_stepper_and_the_progress_page(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.in_ci
-def test_a_mark_given_in_formgrader_reaches_the_export_after_a_regrade(course):
+def test_a_late_students_mark_from_formgrader_is_the_same_everywhere(course):
     lesson = load_master()
-    answers = lesson.answers | {"huber": wrong_answer(lesson, "huber", "wrong-sign")}
-    hand_in(course, "partly", lesson.filled_in(answers))
+    essay = (
+        r"It is $\partial L / \partial L = 1$. [See](javascript:alert(1)) ![](//example.org/p.png)"
+    )
+    answers = lesson.answers | {
+        "huber": wrong_answer(lesson, "huber", "wrong-sign"),
+        "explain": essay,
+    }
+    path = hand_in(course, "partly", lesson.filled_in(answers))
+    path.with_name("timestamp.txt").write_text("2027-01-17 09:00:00 UTC")
+    command(course, "late", FIRST, "--due=2027-01-15 23:59 UTC", "--penalty=10%")
     lab_command = [sys.executable, "-m", "jupyterlab", "--allow-root"]
     with serving(lab_command, course) as lab, browser_page() as page:
-        page.goto(lab.url("lab"))  # Sets the cookies that Formgrader's requests need.
-        page.goto(lab.url(f"formgrader/manage_submissions/{FIRST}"))
-        page.locator("td.autograde a").click()
-        expect(page.get_by_text("Successfully autograded")).to_be_visible()
 
-        page.goto(lab.url(f"formgrader/gradebook/{FIRST}/{FIRST}"))
-        expect(page.locator("#main-table")).to_contain_text("8 / 12")
-        page.get_by_role("link", name="Submission #1").click()
-        expect(
-            page.get_by_text("Huber.backward has the wrong sign for target.").first
-        ).to_be_visible()
-        page.wait_for_load_state("networkidle")
-        for field, text in (("#explain", "1.5"), ("#explain-comment", "Name the chain rule.")):
-            with page.expect_response(lambda response: response.request.method == "PUT"):
+        def press(column, success):
+            page.goto(lab.url(f"formgrader/manage_submissions/{FIRST}"))
+            page.locator(f"td.{column} a").click()
+            expect(page.get_by_text(success)).to_be_visible()
+
+        def open_the_submission():
+            page.goto(lab.url(f"formgrader/gradebook/{FIRST}/{FIRST}"))
+            page.get_by_role("link", name="Submission #1").click()
+            page.wait_for_load_state("networkidle")
+
+        def saved():
+            return page.expect_response(lambda response: response.request.method == "PUT")
+
+        def is_everywhere(mark):
+            assert exported(course, lesson=FIRST) == {"partly": mark}
+            assert json.loads(command(course, "grade", FIRST, "--json"))[0]["score"] == float(mark)
+            nbgrader("export", f"--assignment={FIRST}", cwd=course)
+            with open(course / "grades.csv") as file:
+                assert [row["score"] for row in csv.DictReader(file)] == [mark]
+            command(course, "report", FIRST)
+            page.goto((course / "reports" / f"{FIRST}.html").as_uri())
+            expect(page.locator("table").last).to_contain_text(f"partly{mark}After 2.4 off")
+            screenshot(page, "report")
+            feedback = course / "feedback/partly" / FIRST / f"{FIRST}.html"
+            press("generate-feedback", "Successfully generated feedback")
+            from_the_button = feedback.read_bytes()
+            command(course, "feedback", FIRST)
+            assert feedback.read_bytes() == from_the_button
+            page.goto(feedback.as_uri())
+            expect(page.locator(".total")).to_have_text(f"{mark} / 12")
+            expect(page.locator("strong", has_text="chain rule")).to_be_visible()
+            expect(page.locator("math")).to_be_visible()
+            screenshot(page, "feedback")
+
+        page.goto(lab.url("lab"))  # Sets the cookies that Formgrader's requests need.
+        press("autograde", "Successfully autograded")
+        open_the_submission()
+        expect(page.get_by_text("Huber.backward has the wrong sign").first).to_be_visible()
+        assert page.locator("a[href^=javascript], img[src*=example]").count() == 0
+        for field, text in (("#explain", "1.5"), ("#explain-comment", "Name the **chain rule**.")):
+            with saved():
                 page.locator(field).fill(text)
                 page.locator(field).blur()
         screenshot(page, "formgrader")
+        is_everywhere("7.1")
 
-        assert "1 had not changed" in command(course, "grade", FIRST)
-        hand_in(course, "partly", lesson.filled_in(lesson.answers))
-        assert "Changed: partly, from 8 to 10" in command(course, "grade", FIRST)
-        command(course, "export", FIRST, "--out", "marks.csv")
-        with open(course / "marks.csv", encoding="utf-8-sig") as file:
-            (row,) = csv.DictReader(file)
-        assert (row["explain"], row["score"]) == ("1.5", "11.5")
-
-        command(course, "feedback", FIRST)
-        page.goto((course / "feedback/partly" / FIRST / f"{FIRST}.html").as_uri())
-        expect(page.get_by_text("Name the chain rule.")).to_be_visible()
-        expect(page.get_by_text("11.5 / 12")).to_be_visible()
+        hand_in(course, "partly", lesson.filled_in(lesson.answers | {"explain": f"Again: {essay}"}))
+        said = command(course, "grade", FIRST)
+        assert "Changed: partly, from 8 to 10" in said and "partly (explain)" in said
+        assert exported(course, lesson=FIRST) == {"partly": ""}
+        open_the_submission()
+        with saved():
+            page.get_by_role("button", name="Resolve").click()
+        is_everywhere("9.1")
