@@ -5,14 +5,18 @@ import pytest
 from gradsmith.sandbox.limits import Limits
 from gradsmith.sandbox.session import Runner, Sandbox
 from gradsmith.storage.environment import put_scripts_on_path
-from support import gradsmith, open_gradebook, write_small_course
+from support import command, open_gradebook, write_small_course
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("in_ci"):
+            item.add_marker(pytest.mark.slow)
     if not config.getoption("--full"):
         slow = [item for item in items if item.get_closest_marker("slow")]
         config.hook.pytest_deselected(items=slow)
@@ -46,7 +50,7 @@ def sandbox(runner):
 def pristine_small(tmp_path_factory):
     root = tmp_path_factory.mktemp("pristine") / "small"
     write_small_course(root)
-    gradsmith("build", cwd=root)
+    command(root, "build")
     return root
 
 
@@ -59,13 +63,13 @@ def small(pristine_small, tmp_path):
 @pytest.fixture(scope="session")
 def pristine_course(tmp_path_factory):
     root = tmp_path_factory.mktemp("pristine") / "autograd101"
-    gradsmith("init", root)
+    command(root.parent, "init", root, "--lessons=1,8")
     return root
 
 
 @pytest.fixture
 def course(pristine_course, tmp_path):
-    """A course with the stock lessons, as `gradsmith init` leaves it."""
+    """A course with lessons 01 and 08, as `gradsmith init` leaves it."""
     return shutil.copytree(pristine_course, tmp_path / "autograd101")
 
 

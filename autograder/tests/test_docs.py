@@ -63,6 +63,7 @@ def test_a_diff(kind, diff):
     assert report("-").findings == ()
 
 
+@pytest.mark.in_ci
 def test_the_python_examples_run_under_pytest(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", page("checker.md") + page("pytest.md"), re.S)
     failing = "def test_wrong():\n    check(Softsign, torch.ones(2), reference=torch.sin)\n"

@@ -87,6 +87,7 @@ class RecordingShell(InteractiveShell):
         config.HistoryManager.enabled = False  # Its thread would not survive a fork.
         shell = cls.instance(config=config, displayhook_class=_Result, display_pub_class=_Publisher)
         shell.run_cell("%load_ext gradsmith\nNone")  # IPython sets much up on first use.
+        shell.extension_manager.loaded.clear()  # Or a notebook would be told that it is loaded.
         return shell
 
     def enable_gui(self, gui: Any = None) -> None:

@@ -43,6 +43,7 @@ def test_right_code_gets_no_finding(case, aided, seed):
 @pytest.mark.parametrize("aided", [True, False], ids=["reference", "alone"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @each(RIGHT + REPAIRED)
+@pytest.mark.in_ci
 def test_right_code_passes_with_low_precision_examples(case, dtype, aided):
     # These need NumPy or LAPACK, which have no bfloat16.
     if dtype == torch.bfloat16 and case.name.removeprefix("Repaired") in {
@@ -68,7 +69,7 @@ def test_the_mistake_is_named_from_a_float32_example(case):
     assert kinds(examine(case, dtype=torch.float32))[:1] == [case.mistake]
 
 
-@pytest.mark.parametrize("seed", SEEDS[:5])
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.in_ci), *SEEDS[1:5]])
 @each(field_functions.CASES)
 def test_a_pattern_from_published_code_gets_its_verdict(case, seed):
     report = diagnose(case.fn, *case.make_inputs(), **case.options, seed=seed)
@@ -78,6 +79,7 @@ def test_a_pattern_from_published_code_gets_its_verdict(case, seed):
 
 @pytest.mark.parametrize("require", [None, {"wrong-formula"}], ids=["all", "formula"])
 @each(WRONG + RIGHT)
+@pytest.mark.in_ci
 def test_leaving_out_the_advice_keeps_every_failure(case, require):
     whole, brief = (examine(case, require=require, advice=advice) for advice in (True, False))
     assert brief.findings == tuple(finding for finding in whole.findings if not finding.advice)

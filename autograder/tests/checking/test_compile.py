@@ -60,6 +60,7 @@ def blank(*args, **kwargs):
         ({"slope": numpy_slope}, "traced without values"),
     ],
 )
+@pytest.mark.in_ci
 def test_an_operator_that_is_right_only_in_eager_mode(parts, words):
     erf = erf_operator(**parts)
     assert diagnose(erf, x, vary=()).ok

@@ -70,6 +70,7 @@ def test_a_private_operator_that_trusts_its_shapes_passes(monkeypatch):
     assert diagnose(lambda *a: SIN.apply(normalise(*a)), x, sample(4), sample(4, seed=1)).ok
 
 
+@pytest.mark.in_ci
 def test_slow_code_is_no_crash(monkeypatch):
     monkeypatch.setattr(forking, "SECONDS", 2.0)
 

@@ -56,7 +56,10 @@ def seeded(examples):
     )
 
 
-EFFORT = pytest.mark.parametrize("examples", [30, pytest.param(400, marks=pytest.mark.slow)])
+EFFORT = pytest.mark.parametrize(
+    "examples",
+    [pytest.param(30, marks=pytest.mark.in_ci), pytest.param(400, marks=pytest.mark.slow)],
+)
 AIDED = pytest.mark.parametrize("aided", [True, False], ids=["reference", "alone"])
 
 

@@ -175,6 +175,7 @@ def test_whatever_the_function_does_is_a_finding(subject, kind):
 
 
 @AIDED
+@pytest.mark.in_ci
 def test_a_big_example_is_judged_whole(aided):
     big, reference = sample(300, 400), torch.sin if aided else None
 

@@ -108,6 +108,7 @@ def test_no_false_alarm(name):
 @pytest.mark.parametrize(
     "name", [n for n in OPERATIONS if not n.endswith(("dropout", "cat", "stack"))]
 )
+@pytest.mark.in_ci
 def test_finite_differences_raise_no_false_alarm_on_varied_inputs(name):
     operation, inputs = OPERATIONS[name]
     report = diagnose(as_custom_function(operation), *inputs)

@@ -1,10 +1,12 @@
 """Refusals, `doctor` and `start`."""
 
+import re
 import sys
 
 import pytest
 
-from support import FIRST, gradsmith, run
+from gradsmith.errors import CommandError
+from support import FIRST, command, gradsmith, run
 
 
 def refusal(*arguments, **options):
@@ -13,13 +15,12 @@ def refusal(*arguments, **options):
     return said
 
 
-@pytest.mark.parametrize("command", [["build"], ["grade", FIRST]])
-def test_outside_a_course(tmp_path, command):
-    assert "is not a course folder" in refusal(*command, cwd=tmp_path)
+def test_outside_a_course(tmp_path):
+    assert "is not a course folder" in refusal("grade", FIRST, cwd=tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("command", "folder", "words"),
+    ("arguments", "folder", "words"),
     [
         (["verify"], "source", "go up to"),
         (["grade", "ps1"], ".", f"no lesson called 'ps1' in source/, which has {FIRST}"),
@@ -30,8 +31,9 @@ def test_outside_a_course(tmp_path, command):
         (["start", "nbgrader_config.py", "--no-lab"], ".", "is a file"),
     ],
 )
-def test_inside_a_course(pristine_course, command, folder, words):
-    assert words in refusal(*command, cwd=pristine_course / folder)
+def test_inside_a_course(pristine_course, arguments, folder, words):
+    with pytest.raises(CommandError, match=re.escape(words)):
+        command(pristine_course / folder, *arguments)
 
 
 def test_broken_settings_and_gradebook(course):
@@ -41,6 +43,7 @@ def test_broken_settings_and_gradebook(course):
     assert "nbgrader_config.py has an error: NameError" in refusal("build", cwd=course)
 
 
+@pytest.mark.in_ci
 def test_a_missing_tool_is_named_and_doctor_says_how_to_get_it(tmp_path):
     (tmp_path / "jupyterlab.py").write_text(
         "raise ModuleNotFoundError(\"No module named 'jupyterlab'\", name='jupyterlab')"

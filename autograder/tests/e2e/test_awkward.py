@@ -27,6 +27,7 @@ def make(course, lesson, *options):
 
 
 @pytest.mark.skipif(bool(confinement.why_unavailable()), reason="three of them need confinement")
+@pytest.mark.in_ci
 def test_all_44_on_the_first_lesson(course):
     manifest = make(course, FIRST)
     samples = manifest["submissions"]

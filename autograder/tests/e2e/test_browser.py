@@ -44,7 +44,6 @@ def test_a_learner_goes_from_a_wrong_answer_to_a_pass(tmp_path):
         screenshot(page, "pass")
 
 
-@pytest.mark.slow
 @pytest.mark.in_ci
 def test_a_prediction_the_stepper_and_the_progress_page(tmp_path):
     lesson = load_master()
@@ -91,7 +90,6 @@ def test_a_prediction_the_stepper_and_the_progress_page(tmp_path):
         expect(solution.cell("stepper").get_by_alt_text("Autograd graph")).to_be_visible()
 
 
-@pytest.mark.slow
 @pytest.mark.in_ci
 def test_a_late_students_mark_from_formgrader_is_the_same_everywhere(course):
     lesson = load_master()

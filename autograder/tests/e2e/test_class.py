@@ -35,7 +35,6 @@ def marks_by_test(root):
         }
 
 
-@pytest.mark.slow
 @pytest.mark.in_ci
 def test_release_submit_collect_grade_feedback_export(course, work, tmp_path):
     nbgrader("release_assignment", FIRST, cwd=course)
@@ -97,7 +96,6 @@ def test_release_submit_collect_grade_feedback_export(course, work, tmp_path):
     }
 
 
-@pytest.mark.slow
 @pytest.mark.in_ci
 def test_nbgrader_gives_the_same_marks_with_our_preprocessors_and_with_its_own(course, work):
     for student, notebook in work.items():
@@ -120,6 +118,7 @@ def test_nbgrader_gives_the_same_marks_with_our_preprocessors_and_with_its_own(c
     )
 
 
+@pytest.mark.in_ci
 def test_validate_shows_the_whole_diagnosis(work, tmp_path):
     for student in ("right", "partly"):
         notebooks.write(tmp_path / f"{student}.ipynb", work[student])
@@ -131,6 +130,7 @@ def test_validate_shows_the_whole_diagnosis(work, tmp_path):
     assert "Sigmoid.backward does not use grad_output" in said
 
 
+@pytest.mark.in_ci
 def test_a_manual_mark_survives_a_regrade_and_a_bad_file_is_not_a_zero(course, work):
     hand_in(course, "right", work["right"])
     cut = hand_in(course, "cut", work["right"])

@@ -17,7 +17,6 @@ DASK = [sys.executable, "-m", "dask"]
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
-@pytest.mark.slow
 @pytest.mark.in_ci
 def test_a_killed_worker_changes_no_mark(course, runner, tmp_path):
     lesson = load_master()

@@ -102,9 +102,10 @@ class Moodle:
 
 @pytest.mark.parametrize(
     "platform",
-    [Canvas(), pytest.param(Moodle(), marks=[pytest.mark.slow, pytest.mark.in_ci])],
+    [Canvas(), Moodle()],
     ids=["canvas", "moodle"],
 )
+@pytest.mark.in_ci
 def test_from_the_download_to_the_upload(course, platform):
     lesson, senders = load_master(), [p for p in CLASS if p.n not in MISSING]
     names = [f"{FIRST}.ipynb", f"{FIRST}-1.ipynb", "Übung 1 (final).ipynb"]

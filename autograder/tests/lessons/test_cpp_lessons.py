@@ -23,6 +23,7 @@ def test_students_get_cpp_stubs(lesson):
     assert "raise" not in stub
 
 
+@pytest.mark.in_ci
 def test_a_missing_compiler_stops_grading_and_doctor_agrees(course, lesson):
     hand_in(course, "right", lesson.filled_in(lesson.answers), LESSON)
     without = {"cwd": course, "ok": False, "env": {"GRADSMITH_CXX": "no-such-compiler"}}

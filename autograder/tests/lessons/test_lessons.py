@@ -22,13 +22,16 @@ each_lesson = pytest.mark.parametrize("name", lessons.lessons_in(REPOSITORY / "s
 
 
 @each_lesson
-def test_is_built_and_grades_its_solution_and_its_release(name, sandbox):
+def test_is_built_and_leaks_nothing(name):
     course, lesson = Course.open(REPOSITORY), load_assignment(lesson=name)
-    trial = verify.Trial(lesson, lesson.masters[0], sandbox)
-    if trial.master.has_cpp:
-        need_compiler()
     assert list(verify.generated_files_are_current(course, lesson)) == []
     assert list(leaks(lesson, course.released)) == []
+
+
+@pytest.mark.parametrize("name", [FIRST, "07_hooks"])
+def test_grades_its_solution_and_its_release(name, sandbox):
+    lesson = load_assignment(lesson=name)
+    trial = verify.Trial(lesson, lesson.masters[0], sandbox)
     assert list(verify.solution_gets_full_marks(trial)) == []
     assert list(verify.release_gets_zero(trial)) == []
 

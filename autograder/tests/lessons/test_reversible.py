@@ -161,6 +161,7 @@ OUTSIDE_TENSORS = {
 
 
 @pytest.mark.parametrize("route", AS_TENSORS | OUTSIDE_TENSORS)
+@pytest.mark.in_ci
 def test_keeping_activations_fails(master, lesson, route):
     stack = hoarding(lesson.ReversibleStack, (AS_TENSORS | OUTSIDE_TENSORS)[route])
     words = "too many activations" if route in AS_TENSORS else "outside tensors"
@@ -210,13 +211,13 @@ PILES = {
 
 @pytest.mark.parametrize("stage", ["forward", "backward"])
 @pytest.mark.parametrize("form", PILES)
+@pytest.mark.in_ci
 def test_a_pile_that_lasts_for_one_pass_fails(master, lesson, stage, form):
     stack = piling(lesson.ReversibleStack, stage, PILES[form])
     with pytest.raises(GradientError, match=f"{stage} piles up activations"):
         run_test(master, lesson, STACK_TESTS[0], stack)
 
 
-@pytest.mark.slow
 @pytest.mark.in_ci
 @pytest.mark.parametrize("name", STACK_TESTS[1:])
 def test_a_pile_earns_none_of_the_stacks_other_points(master, lesson, name):

@@ -175,6 +175,7 @@ def test_a_limit_binds_where_it_is_set(runner, code, limit, words):
         )
 
 
+@pytest.mark.in_ci
 def test_grading_says_first_when_it_is_unconfined(small):
     lesson = load_master(small, "small")
     hand_in(small, "a", lesson.filled_in(lesson.answers), "small")

@@ -57,7 +57,6 @@ def test_only_what_changed_is_run(small, runner):
     assert stored(small) == marks | {"s01": 3}
 
 
-@pytest.mark.slow
 @pytest.mark.in_ci
 def test_a_mended_test_regrades_and_says_whose_marks_changed(small, runner):
     fill(small, 2)
@@ -175,6 +174,7 @@ def test_a_locked_gradebook_is_waited_for_and_then_given_up(small, runner, monke
     assert stored(small) == marks
 
 
+@pytest.mark.in_ci
 def test_two_graders_at_once(small):
     marks = fill(small, 6)
     pipes = {"stdout": subprocess.PIPE, "text": True, "cwd": small}
@@ -201,10 +201,12 @@ def kill_after(root, lines, delay, *, everything):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the supervisor")
-@pytest.mark.parametrize("kills", [2, pytest.param(16, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "kills", [pytest.param(2, marks=pytest.mark.in_ci), pytest.param(16, marks=pytest.mark.slow)]
+)
 def test_after_kill_9_running_again_gives_the_same_marks(small, kills, monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    marks, dice = fill(small, 4 * kills, pause=0.2), random.Random(0)
+    marks, dice = fill(small, 6 * kills, pause=0.2), random.Random(0)
     for n in range(kills):
         lines, delay = (0, dice.uniform(0.1, 3)) if n % 4 == 3 else (1, dice.uniform(0, 0.3))
         kill_after(small, lines, delay, everything=bool(n % 2))

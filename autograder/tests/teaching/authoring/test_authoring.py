@@ -52,6 +52,7 @@ def test_building_again_writes_nothing(small):
     assert rebuild(small) == []
 
 
+@pytest.mark.in_ci
 def test_nbgrader_generates_the_same_release(small):
     ours = (small / RELEASED).read_text(encoding="utf-8")
     nbgrader("generate_assignment", "small", "--force", cwd=small)
@@ -109,7 +110,6 @@ def test_cells_cannot_be_added_once_work_is_graded(small, runner):
     assert generated(small) == before
 
 
-@pytest.mark.slow
 @pytest.mark.in_ci
 def test_verify_passes_a_sound_lesson_and_exits_non_zero_for_a_faulty_one(small):
     assert "small: ok, with 2 other answers" in gradsmith("verify", cwd=small).stdout

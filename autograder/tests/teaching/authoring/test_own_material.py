@@ -18,7 +18,6 @@ def test_some_lessons_now_and_another_later(tmp_path):
     assert not (tmp_path / "other").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.in_ci
 def test_a_lesson_and_an_exercise_from_the_template_verify_and_grade(small, runner):
     command(small, "add", "14_mine")

@@ -333,6 +333,7 @@ def test_a_setup_that_fails_on_the_grading_machine_is_not_a_zero(solved, mark):
     assert scores == [None, None] and "own cell setup failed here: ModuleNotFoundError" in notes
 
 
+@pytest.mark.in_ci
 def test_without_fork_an_endless_cell_is_stopped_and_the_rest_go_on():
     with Runner(fork=False) as runner:
         results = run_cells(runner, ["x = 1", "while True: pass", "assert x == 1"], timeout=1)

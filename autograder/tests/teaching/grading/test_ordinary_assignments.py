@@ -240,7 +240,7 @@ def test_a_file_that_was_left_out_is_never_a_zero(root, runner):
 @pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs job control")
 @pytest.mark.parametrize(
     ("seconds", "score"),
-    [(1.2, 1), pytest.param(60, None, marks=[pytest.mark.slow, pytest.mark.in_ci])],
+    [(1.2, 1), pytest.param(60, None, marks=pytest.mark.in_ci)],
 )
 def test_a_stalled_job_is_never_a_zero(scores, runner, seconds, score):
     def stall():
@@ -290,7 +290,6 @@ def test_several_notebooks_run_in_order_in_one_folder(root, runner):
     assert outcomes["right"].graded.scores == {"part1/test": 1, "part2/test": 2}
 
 
-@pytest.mark.slow
 @pytest.mark.in_ci
 def test_autotests_are_filled_in_once(root, runner, monkeypatch):
     cells = [answer("k = 3"), check("### AUTOTEST k"), check("### HASHED AUTOTEST k + 1", "hashed")]
