@@ -5,7 +5,8 @@ import copy
 from nbformat import v4
 
 from gradsmith.storage import notebooks
-from support import cell_named, graded_cell, load_assignment
+from gradsmith.storage.notebooks import cell_named
+from support import graded_cell, load_assignment
 
 SETTINGS = "from gradsmith.teaching import configure\nc = get_config()\nconfigure(c, __file__)\n"
 AUTOTESTS = """

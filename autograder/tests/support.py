@@ -150,10 +150,6 @@ def hand_in(root, student, notebook, lesson=FIRST):
     return path
 
 
-def cell_named(notebook, name):
-    return next(cell for cell in notebook.cells if notebooks.grade_id(cell) == name)
-
-
 def edit(path, old, new):
     notebook = nbformat.read(path, 4)
     cell = next(cell for cell in notebook.cells if old in cell.source)

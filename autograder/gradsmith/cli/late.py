@@ -56,7 +56,7 @@ def late(
             raise CommandError(f"{error}. Nothing was changed.") from None
         if policy.due is None and (grace or penalty or extend or assume_days):
             raise CommandError(f"{lesson} has no due date. Give --due too.")
-        if due is not None or policy != late.load(course, lesson):
+        if (due, penalty) != (None, None) or policy != late.load(course, lesson):
             late.save(course, lesson, policy)
     with marks_for(lesson) as marks:
         _show(marks)

@@ -105,6 +105,8 @@ class Failure:
     def message(self) -> str:
         if self.is_termination:
             return f"It {self.phrase}."
+        if self.cause is Cause.ASSERTION and self.line and not self.text:
+            return f"AssertionError, in line {self.line} of the test"
         is_complete = self.kind or self.cause in (Cause.CANNOT_JUDGE, Cause.CPP)
         return self.text if is_complete else f"{self.error}: {self.text}".removesuffix(": ")
 
@@ -116,8 +118,12 @@ class CellResult:
     outputs: list[dict[str, Any]] = field(default_factory=list)
     #: What the cell replaced of the library code that tests rely on.
     tampered: list[str] = field(default_factory=list)
-    #: The set-up's names that a test used, and that the student had given another value.
+    #: The set-up's names that a test used, and whose values the student had changed.
     shadowed: list[str] = field(default_factory=list)
+    #: The student's names to which a test gave another value.
+    overwritten: list[str] = field(default_factory=list)
+    #: A sign that the sandbox refused something, whether or not the cell failed for that.
+    refusal: str = ""
     #: The number that a test ended in, and whether it prints as one, which nbgrader requires.
     number: float | None = None
     is_plain_number: bool = False

@@ -20,7 +20,7 @@ import torch
 
 import gradsmith
 from gradsmith.checking.execution.global_state import seed_everything
-from gradsmith.sandbox import confinement, multiprocess
+from gradsmith.sandbox import confinement, multiprocess, refusals
 from gradsmith.sandbox.cells import Cell, Names, Role
 from gradsmith.sandbox.limits import MB, Limits
 from gradsmith.sandbox.shell import RecordingShell
@@ -93,7 +93,9 @@ class Job:
         seed_everything(0, torch.device("cpu"))
         if sys.platform != "win32":
             _set_hard_limits(limits)
+        refusals.capture_native_output(os.environ["HOME"])
         if job["readable"] is not None:
+            refusals.watch_calls([*job["writable"], os.devnull])
             multiprocess.use_no_named_memory()
             readable = [*job["readable"], f"/proc/{os.getpid()}"]
             confinement.confine(readable, [*job["writable"], os.devnull])

@@ -2,13 +2,15 @@
 
 They are the student's own names, as in a live notebook, with two exceptions. The instructor's cells
 keep Python's built-ins, and the functions, classes, modules and upper-case constants that they
-defined. And they do not overwrite a name that the student uses for something of their own.
+defined. And they do not overwrite a helper function of the student's by accident.
 """
 
-import ast
 import builtins
-from collections.abc import Iterable
-from types import ModuleType
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -19,16 +21,20 @@ _ABSENT = object()
 
 
 class InstructorNamespace(dict[str, Any]):
-    """A view of `live`. The dict's own entries are a copy, for class bodies and torch.compile."""
+    """A view of `module`. The dict's own entries are a copy, for class bodies and torch.compile."""
 
-    def __init__(self, live: dict[str, Any], names: Names, get_ipython: Any) -> None:
-        self._live, self._theirs = live, set(names.written)
+    def __init__(self, module: ModuleType, names: Names, get_ipython: Any) -> None:
+        self._module, self._live, self._theirs = module, vars(module), set(names.written)
         self._shared = {*names.written, *names.read}
         self._kept = {"__name__": "__main__", "__builtins__": builtins, "get_ipython": get_ipython}
         self._builtins = set(vars(builtins)) - self._theirs
-        #: What `live` was last given under each name.
+        #: What the student's namespace was last given under each name.
         self._given: dict[str, Any] = {}
-        self._in_test = False
+        #: Each constant that both sides hold, as the instructor's cells last left it.
+        self._snapshots: dict[str, Any] = {}
+        #: See `CellResult`.
+        self.shadowed: list[str] = []
+        self.overwritten: list[str] = []
 
     def __getitem__(self, name: str) -> Any:
         if name in self._kept:
@@ -41,7 +47,12 @@ class InstructorNamespace(dict[str, Any]):
         super().__setitem__(name, value)
         self._builtins.discard(name)
         keep = name not in self._theirs and (name.isupper() or _is_code(value))
-        private = (keep or self._in_test) and name not in self._shared and self._is_rebound(name)
+        private = False
+        if name not in self._shared and self._is_rebound(name):
+            old = self._live[name]
+            is_own = isinstance(old, FunctionType | type) and old.__module__ == "__main__"
+            private = is_own or (_is_code(old) and not _is_code(value))
+            self.overwritten += [name] * (not private and old is not value)
         if keep or private:
             self._kept[name] = value
         else:
@@ -59,22 +70,41 @@ class InstructorNamespace(dict[str, Any]):
     def _is_rebound(self, name: str) -> bool:
         return name in self._live and self._live[name] is not self._given.get(name, _ABSENT)
 
-    def begin_cell(self, *, is_test: bool) -> None:
-        self._in_test = is_test
+    @contextmanager
+    def entered(self, used: Iterable[str]) -> Iterator[None]:
+        """Around one of the instructor's cells, which has the names `used` in its code."""
+        for name, snapshot in self._snapshots.items():
+            if not _is_unchanged(self._kept[name], snapshot):
+                self._kept[name], self._given[name] = snapshot, snapshot
+        changed = {name for name in self._kept.keys() & self._given if self._is_rebound(name)}
+        self.shadowed, self.overwritten = sorted(changed.intersection(used)), []
         self.clear()
         self.update({k: v for k, v in self._live.items() if k not in self._builtins} | self._kept)
+        self._module.__class__ = type("module", (ModuleType,), {"__setattr__": self._patch})
+        try:
+            yield
+        finally:
+            vars(object)["__class__"].__set__(self._module, ModuleType)
+            self._guard_constants()
 
-    def end_cell(self) -> None:
-        """The student gets copies of new constants, so that changing one reaches no test."""
+    def _patch(self, name: str, value: Any) -> None:
+        """`mock.patch("__main__.name")` in a test must reach the instructor's functions too."""
+        if any(frame.f_globals is self._live for frame, _ in traceback.walk_stack(sys._getframe())):
+            self._live[name] = value
+        else:
+            self[name] = value
+
+    def _guard_constants(self) -> None:
+        """One that answers have no use for is copied. Any other is shared until it changes."""
+        self._snapshots = {}
         for name, value in self._kept.items():
-            if name.isupper() and self._live.get(name) is value:
+            if name.isupper() and name in self._shared:
+                self._snapshots[name] = _copied(value)
+            elif name.isupper() and self._live.get(name) is value:
                 self._live[name] = self._given[name] = _copied(value)
 
     def kept_values(self) -> list[Any]:
         return list(self._kept.values())
-
-    def shadowed(self, names: Iterable[str]) -> list[str]:
-        return [n for n in names if n in self._kept and n in self._given and self._is_rebound(n)]
 
 
 def _is_code(value: Any) -> bool:
@@ -84,6 +114,16 @@ def _is_code(value: Any) -> bool:
     )
 
 
+def _is_unchanged(value: Any, copy: Any) -> bool:
+    if value is copy or type(value) is not type(copy):
+        return value is copy
+    if type(value) is dict:
+        return value.keys() == copy.keys() and all(_is_unchanged(value[k], copy[k]) for k in copy)
+    if type(value) is list:
+        return len(value) == len(copy) and all(map(_is_unchanged, value, copy))
+    return type(value) is set and value == copy
+
+
 def _copied(value: Any) -> Any:
     """Plain containers are copied at every depth. What they hold is shared."""
     if type(value) is dict:
@@ -91,43 +131,3 @@ def _copied(value: Any) -> Any:
     if type(value) is list:
         return list(map(_copied, value))
     return set(value) if type(value) is set else value
-
-
-class ExplicitGlobals(ast.NodeTransformer):
-    """Python's `global` assignments bypass `__setitem__`. This makes them `globals()[name]`."""
-
-    def __init__(self) -> None:
-        #: The names that the enclosing function declares global, or None outside a function.
-        self._declared: set[str] | None = None
-
-    def visit_FunctionDef(self, node: ast.AST) -> ast.AST:
-        outer, self._declared = self._declared, set()
-        self.generic_visit(node)
-        self._declared = outer
-        return node
-
-    visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
-
-    def visit_Global(self, node: ast.Global) -> ast.AST:
-        if self._declared is not None:
-            self._declared.update(node.names)
-        return ast.copy_location(ast.Pass(), node)
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        if node.id not in (self._declared or ()) or isinstance(node.ctx, ast.Load):
-            return node
-        return ast.copy_location(_entry(node.id, node.ctx), node)
-
-    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
-        """In a comprehension outside any function, `:=` is a `global` assignment too."""
-        name, node.value = node.target.id, self.visit(node.value)
-        if self._declared is not None and name not in self._declared:
-            return node
-        setter = ast.Attribute(_entry(name, ast.Load()).value, "__setitem__", ast.Load())
-        stored = ast.Call(setter, [ast.Constant(name), node.value], [])
-        return ast.copy_location(ast.BoolOp(ast.Or(), [stored, _entry(name, ast.Load())]), node)
-
-
-def _entry(name: str, context: ast.expr_context) -> ast.Subscript:
-    names = ast.Call(ast.Name("globals", ast.Load()), [], [])
-    return ast.Subscript(names, ast.Constant(name), context)

@@ -1,9 +1,7 @@
 """What a cell did: its outputs as a notebook would store them, within limits, and its failure."""
 
 import base64
-import errno
 import json
-import os
 import re
 import traceback
 from typing import Any
@@ -13,6 +11,7 @@ from gradsmith.checking.errors import message
 from gradsmith.checking.report import GradientError
 from gradsmith.cpp.errors import CppError
 from gradsmith.errors import CannotJudge
+from gradsmith.sandbox import refusals
 from gradsmith.sandbox.cells import Cause, Failure
 
 Output = dict[str, Any]
@@ -32,17 +31,11 @@ _CAUSES: dict[Any, Cause] = {
     MemoryError: Cause.OUT_OF_MEMORY,
     SystemExit | KeyboardInterrupt | ZeroDivisionError: Cause.UNAVOIDABLE,
 }
-#: How Landlock, the seccomp filter and the limit on a file's size say no.
-_DENIALS = (errno.EACCES, errno.EPERM, errno.EXDEV, errno.EFBIG)
 #: Native code and other processes pass on only the text of the system's or Python's own errors.
 _QUOTED_ERRORS = {
     Cause.OUT_OF_MEMORY: re.compile(r"\bMemoryError\b|can't allocate memory|std::bad_alloc"),
     Cause.MISSING_MODULE: re.compile(r"No module named '([\w.]+)'"),
-    Cause.DENIED: re.compile(
-        "|".join(map(os.strerror, _DENIALS))
-        + "|name resolution|Name or service not known|unable to open database file"
-        + r"|PytorchStreamWriter failed|inline_container.*unexpected pos"
-    ),
+    Cause.DENIED: refusals.DENIAL,
 }
 
 
@@ -64,10 +57,16 @@ class Recorder:
             self.outputs.append({"output_type": "stream", "text": ""})
         self.outputs[-1]["text"] += text
 
+    @property
+    def printed(self) -> str:
+        return "".join(output.get("text", "") for output in self.outputs)
+
     def display(self, data: Any, metadata: Any) -> None:
         kept = {mime: _plain(data[mime]) for mime in _KEPT if mime in data}
         if picture := _PICTURE.search(str(data.get("text/html", ""))):
             kept["text/html"] = picture[0]  # From `plot` or `show_graph`.
+        for mime in {"text/markdown", "text/latex"} & data.keys():
+            kept["text/plain"] = str(data[mime])  # Its own would only name the object's class.
         if "text/plain" in kept:
             kept["text/plain"] = kept["text/plain"][: self._most_text]
         report = (metadata or {}).get("gradsmith", {}).get("report")
@@ -107,7 +106,7 @@ def _cause(error: BaseException) -> tuple[Cause, str]:
     while len(chain) < 20 and (earlier := chain[-1].__cause__ or chain[-1].__context__):
         chain.append(earlier)
     for link in chain:
-        if isinstance(link, OSError) and link.errno in _DENIALS:
+        if isinstance(link, OSError) and link.errno in refusals.DENIALS:
             return Cause.DENIED, str(link.filename or "")
     for cause, pattern in _QUOTED_ERRORS.items():
         if found := pattern.search(str(error)):

@@ -21,11 +21,14 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from gradsmith.sandbox.cells import Cause, Cell, CellResult, Failure, Names, Role
+from gradsmith.sandbox.explicit_globals import ExplicitGlobals
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.namespace import ExplicitGlobals, InstructorNamespace
+from gradsmith.sandbox.namespace import InstructorNamespace
 from gradsmith.sandbox.recording import TEST, Recorder
+from gradsmith.sandbox.refusals import first_refusal
 from gradsmith.sandbox.tampering import Originals
 
+_is_silenced = DisplayHook.semicolon_at_end_of_expression
 _AWAITS = re.compile(r"\b(await|async)\b")
 #: Modules that write to stderr on their caller's behalf.
 _REPORTERS = ("logging", "traceback")
@@ -41,6 +44,9 @@ class _Stream(io.TextIOBase):
     def write(self, text: str) -> int:
         self._shell.recorder.write(text)
         return len(text)
+
+    def fileno(self) -> int:
+        return 1
 
     def close(self) -> None:
         """Later cells need it."""
@@ -87,7 +93,8 @@ class RecordingShell(InteractiveShell):
         config.HistoryManager.enabled = False  # Its thread would not survive a fork.
         shell = cls.instance(config=config, displayhook_class=_Result, display_pub_class=_Publisher)
         shell.run_cell("%load_ext gradsmith\nNone")  # IPython sets much up on first use.
-        shell.extension_manager.loaded.clear()  # Or a notebook would be told that it is loaded.
+        extensions: Any = shell.extension_manager
+        extensions.loaded.clear()  # Or each notebook would be told that it is loaded already.
         return shell
 
     def enable_gui(self, gui: Any = None) -> None:
@@ -110,6 +117,7 @@ class RecordingShell(InteractiveShell):
         ) as process:
             for line in process.stdout or ():
                 self.recorder.write(line)
+        self.user_ns["_exit_code"] = process.returncode
 
     def prepare(
         self, cells: list[Cell], names: Names, limits: Limits
@@ -117,7 +125,7 @@ class RecordingShell(InteractiveShell):
         """A step for each cell. The instructor's are compiled before any of the student's runs."""
         self._limits, self._publisher = limits, self.display_pub
         self._streams = _Stream(self), _ErrorStream(self)
-        self._namespace = InstructorNamespace(self.user_ns, names, self.get_ipython)
+        self._namespace = InstructorNamespace(self.user_module, names, self.get_ipython)
         self._uses_await = any(self._awaits(cell.source) for cell in cells)
         steps = [
             partial(self._run_students, cell.source)
@@ -156,7 +164,7 @@ class RecordingShell(InteractiveShell):
             tree = tree or ast.parse(source, name)
             if "global" in source or ":=" in source:
                 tree = ast.fix_missing_locations(ExplicitGlobals().visit(tree))
-            shown = not source.rstrip().endswith(";") and tree.body
+            shown = tree.body and not (";" in source and _is_silenced(source))
             last = tree.body.pop() if shown and isinstance(tree.body[-1], ast.Expr) else None
             codes = [build(tree, name, "exec")]
             if isinstance(last, ast.Expr):
@@ -169,15 +177,26 @@ class RecordingShell(InteractiveShell):
         text = int(self._limits.output_kb * 1000)
         self.recorder = recorder = Recorder(text, self._limits.output_bytes // 2)
         sys.stdout, sys.stderr = self._streams
-        self._shown_error, self.complaint = None, ""
-        self._tampered, self._shadowed = list[str](), list[str]()
+        self._shown_error, self.complaint, self._tampered = None, "", list[str]()
+        self._namespace.shadowed, self._namespace.overwritten = [], []
         try:
             result = step()
+            if self._shown_error:
+                raise self._shown_error
         except BaseException as error:
             result = CellResult(Failure(Cause.OTHER, error=type(error).__name__))
             with suppress(Exception):  # An exception's own methods may raise.
-                result = CellResult(recorder.failure(error), shadowed=self._shadowed)
-        return replace(result, outputs=recorder.outputs, tampered=self._tampered)
+                result = CellResult(recorder.failure(error))
+        with suppress(Exception):
+            self._show_figures()
+        return replace(
+            result,
+            outputs=recorder.outputs,
+            tampered=self._tampered,
+            shadowed=self._namespace.shadowed,
+            overwritten=self._namespace.overwritten,
+            refusal=first_refusal(recorder.printed),
+        )
 
     def _run_students(self, source: str) -> CellResult:
         run = partial(self.run_cell, source, store_history=False)
@@ -185,8 +204,6 @@ class RecordingShell(InteractiveShell):
             result = run() if self._uses_await and self._awaits(source) else self._in_the_loop(run)
         finally:
             self._tampered = self.originals.restore()
-        with suppress(Exception):
-            self._show_figures()
         result.raise_error()
         return CellResult(None)
 
@@ -202,27 +219,21 @@ class RecordingShell(InteractiveShell):
         if isinstance(codes, SyntaxError):
             raise codes
         namespace, students = self._namespace, (self.user_module, self.user_ns)
-        namespace.begin_cell(is_test=is_test)
-        self._shadowed = namespace.shadowed(dict.fromkeys(_names_in(codes)))
         self.display_pub, module = self._publisher, type("Module", (), {})()
         module.__dict__ = namespace
-        self.user_module, self.user_ns = module, namespace  # For magics.
-        try:
-            for code in codes:
-                if code.co_flags & inspect.CO_COROUTINE:
-                    value = self.loop_runner(eval(code, namespace))
-                else:
-                    value = self._in_the_loop(partial(eval, code, namespace))
-        finally:
-            self._tampered = self.originals.restore()
-            self.user_module, self.user_ns = students
-            namespace.end_cell()
-        if self._shown_error:
-            raise self._shown_error
+        with namespace.entered(_names_in(codes)):
+            self.user_module, self.user_ns = module, namespace  # For magics.
+            try:
+                for code in codes:
+                    if code.co_flags & inspect.CO_COROUTINE:
+                        value = self.loop_runner(eval(code, namespace))
+                    else:
+                        value = self._in_the_loop(partial(eval, code, namespace))
+            finally:
+                self._tampered = self.originals.restore()
+                self.user_module, self.user_ns = students
         if not is_test:
             self.originals.include(namespace.kept_values(), "__main__")
-            with suppress(Exception):
-                self._show_figures()
         result = CellResult(None, complaint=self.complaint)
         if value is not None:
             self.recorder.display({"text/plain": (text := repr(value))}, {})

@@ -145,6 +145,11 @@ def grade_id(cell: Plain) -> str:
     return str(grading_of(cell).get("grade_id", ""))
 
 
+def cell_named(notebook: NotebookNode, name: str) -> NotebookNode:
+    cell: NotebookNode = next(cell for cell in notebook.cells if grade_id(cell) == name)
+    return cell
+
+
 def is_answer(cell: Plain) -> bool:
     return bool(cell["cell_type"] == "code" and grading_of(cell).get("solution"))
 

@@ -18,6 +18,11 @@ from gradsmith.teaching.records import result
 from gradsmith.teaching.records.gradebook import AssignmentBook, Entry
 from gradsmith.teaching.records.result import GradedSubmission
 
+NO_LATE_RULES = (
+    "Late work has no penalty, since .gradsmith/late has no rules for it. Restore them if they are "
+    "lost, or set them with `gradsmith late --penalty`."
+)
+
 
 class MarkStatus(StrEnum):
     """Only the first has a mark. The values are those of the export's `status` column."""
@@ -50,6 +55,8 @@ class Mark:
     when: datetime | None = None
     days_late: int | None = 0
     penalty: float = 0
+    #: The work is late by a due date for which there are no rules, or no longer any.
+    lacks_late_rules: bool = False
 
     def score(self, part: Part) -> float | None:
         scores = [self.scores.get(key) for key in part.points]
@@ -68,14 +75,15 @@ class Mark:
     def notes(self) -> list[str]:
         """All that the instructor should know, in words."""
         withheld = {
-            "The answer to {} has changed since it was marked by hand.": self.outdated,
-            "The mark given by hand for {} is above its maximum.": self.too_high,
+            "The answer to {} has changed since it was marked by hand. That mark is withheld "
+            "until you confirm it.": self.outdated,
+            "The mark by hand for {} is above its maximum. It is withheld until you lower it.": (
+                self.too_high
+            ),
         }
-        return [
-            f"{reason.format(', '.join(keys))} That mark is withheld until you confirm it."
-            for reason, keys in withheld.items()
-            if keys
-        ] + list(map(str, self.graded.notes if self.graded else ()))
+        notes = [reason.format(", ".join(keys)) for reason, keys in withheld.items() if keys]
+        notes += [NO_LATE_RULES] * self.lacks_late_rules
+        return notes + list(map(str, self.graded.notes if self.graded else ()))
 
 
 class ClassMarks:
@@ -89,6 +97,7 @@ class ClassMarks:
         self.course, self.assignment, self.book, self.files_of = course, assignment, book, files_of
         self.maximum = sum(assignment.maxima.values())
         self.roster, self.policy = Roster(course), late.load(course, assignment.name)
+        self._has_rules = late.path_of(course, assignment.name).exists()
         self._receipts = importing.receipts(course, assignment.name)
 
     def all(self, handed_in: Mapping[str, str] | None = None) -> Iterator[Mark]:
@@ -180,5 +189,6 @@ class ClassMarks:
             mark.days_late = policy.days_late(deadline, mark.when)
         if mark.days_late is None and policy.percent_a_day and mark.status is MarkStatus.MARKED:
             mark.status = MarkStatus.UNTIMED
+        mark.lacks_late_rules = bool(mark.days_late and not (self._has_rules or entry.penalty))
         lost = (mark.days_late or 0) * policy.percent_a_day / 100 * self.maximum
         mark.penalty = round(min(lost if policy.percent_a_day else entry.penalty, mark.total), 6)

@@ -22,6 +22,7 @@ from gradsmith.teaching.course.release import RELEASE_STEPS, Step
 from gradsmith.teaching.grading import read
 from gradsmith.teaching.grading.execute import GradingConfig
 from gradsmith.teaching.lms import tables
+from gradsmith.teaching.marks import NO_LATE_RULES
 from gradsmith.teaching.publish import feedback
 from gradsmith.teaching.publish import notebook as graded_notebook
 
@@ -98,7 +99,8 @@ class FeedbackExporter(Exporter):
         with pipeline.open_marks(course, self._assignments[name]) as marks:
             mark = marks.of(student)
             if (page := feedback.page_for(marks, mark)) is None:
-                raise CommandError(f"{student} gets no page: {marks.shown(mark)}.")
+                self.log.warning("%s: %s. Run `gradsmith grade`.", student, marks.shown(mark))
+                page = feedback.empty_page(marks, mark)
             feedback.label_for_the_exchange(marks, student)
         return page.decode(), resources | {"output_extension": self.file_extension}
 
@@ -137,6 +139,7 @@ class CsvExport(ExportPlugin):  # type: ignore[misc]
                     + [None if mark.final is None else float(x or 0) for x in figures]
                     + [marks.maximum]
                 )
-                if mark.final is None:
-                    self.log.warning("%s, %s: %s", name, who.id, marks.shown(mark))
+                if mark.final is None or mark.lacks_late_rules:
+                    reason = NO_LATE_RULES if mark.lacks_late_rules else marks.shown(mark)
+                    self.log.warning("%s, %s: %s", name, who.id, reason)
         return rows

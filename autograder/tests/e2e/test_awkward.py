@@ -11,7 +11,8 @@ import pytest
 from nbgrader.api import Gradebook
 
 from gradsmith.sandbox import confinement
-from support import FIRST, cell_named, grade, grade_here, hand_in, load_master, need_compiler, run
+from gradsmith.storage.notebooks import cell_named
+from support import FIRST, grade, grade_here, hand_in, load_master, need_compiler, run
 
 MAKER = Path(__file__).parents[1] / "cases" / "awkward_submissions.py"
 

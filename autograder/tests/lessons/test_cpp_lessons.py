@@ -7,7 +7,8 @@ import pytest
 from nbgrader.api import Gradebook
 
 from gradsmith.storage import notebooks
-from support import cell_named, grade, gradsmith, hand_in, load_master, nbgrader, need_compiler, run
+from gradsmith.storage.notebooks import cell_named
+from support import grade, gradsmith, hand_in, load_master, nbgrader, need_compiler, run
 
 LESSON = "08_cpp_functions"
 

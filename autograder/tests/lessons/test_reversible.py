@@ -16,7 +16,8 @@ from torch.autograd.graph import saved_tensors_hooks
 from gradsmith import GradientError
 from gradsmith.lesson import saved_bytes
 from gradsmith.storage import notebooks
-from support import cell_named, load_master
+from gradsmith.storage.notebooks import cell_named
+from support import load_master
 
 STACK_TESTS = ("stack_gradients", "stack_dropout", "stack_depth")
 

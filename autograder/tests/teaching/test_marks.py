@@ -115,6 +115,14 @@ def test_a_due_date_that_the_gradebook_lost_drops_no_penalty(root):
     assert score(root) == "10"
 
 
+def test_lost_late_rules_are_named(root):
+    (root / ".gradsmith/late/hw.json").unlink()
+    (root / "submitted/ana/hw/timestamp.txt").write_text("2027-01-17 09:00 UTC")
+    assert ".gradsmith/late has no rules" in command(root, "export", "hw", "--out=m.csv")
+    command(root, "late", "hw", "--penalty=0")
+    assert "no rules" not in command(root, "export", "hw", "--out=m.csv")
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 1}', '{"format": 2, "tests": 3}', None])
 def test_a_damaged_result_gives_no_stale_mark(root, runner, text):
     record = root / ".gradsmith/results/hw/ana"

@@ -146,12 +146,12 @@ def minutes(text: str) -> float | None:
 _FORMAT = Format(Policy, 2, {1: dict})
 
 
-def _path(course: Course, lesson: str) -> Path:
+def path_of(course: Course, lesson: str) -> Path:
     return course.private / "late" / f"{lesson}.json"
 
 
 def load(course: Course, lesson: str, *, to_set_due: bool = False) -> Policy:
-    policy = _FORMAT.load(_path(course, lesson)) or Policy()
+    policy = _FORMAT.load(path_of(course, lesson)) or Policy()
     with course.gradebook() as gradebook:
         due = gradebook.update_or_create_assignment(lesson).duedate
     if policy.due and not due and not to_set_due:
@@ -168,7 +168,7 @@ def save(course: Course, lesson: str, policy: Policy) -> None:
     with course.gradebook() as gradebook:
         gradebook.find_assignment(lesson).duedate = policy.due
         gradebook.db.flush()
-        _FORMAT.save(_path(course, lesson), policy)
+        _FORMAT.save(path_of(course, lesson), policy)
         gradebook.db.commit()
 
 

@@ -117,6 +117,8 @@ def changed(*sources: str) -> set[str]:
     for node in (node for source in sources for node in ast.walk(_parsed(source)[0])):
         if isinstance(node, ast.Global):
             names.update(node.names)
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "setattr":
+            names.update(first.id for first in node.args[:1] if isinstance(first, ast.Name))
         elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.value, ast.Name):
             is_stored = not isinstance(node.ctx, ast.Load)
             if is_stored or _CHANGES.fullmatch(getattr(node, "attr", "")):
@@ -135,14 +137,10 @@ def is_same_code(source: str, other: str) -> bool:
 
 
 def additions(source: str, original: str) -> str:
-    """The statements that were added to a cell, and its assignments that depend on those."""
-    known, added, affected = set(statements(original)), [], set[str]()
-    for part in statements(source):
-        follows = part.defines and part.needs & affected and not part.is_declaration
-        if part not in known or follows:
-            added.append(part.source)
-            affected |= set() if part.is_import else part.defines | part.completes
-    return "\n".join(added)
+    """The statements that were added to a cell, without those that replace what it defined."""
+    known, names = set(statements(original)), defined(original, imports=False)
+    added = (part for part in statements(source) if part not in known)
+    return "\n".join(part.source for part in added if not part.defines & names)
 
 
 def needed(*sources: str) -> set[str]:

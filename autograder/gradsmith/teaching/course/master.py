@@ -79,8 +79,18 @@ class Master:
     @cached_property
     def names(self) -> Names:
         answers = [self.answers.get(name, "") for name in self.expected]
-        constants = {name for name in definitions.changed(*answers) if name.isupper()}
-        written = definitions.defined(*answers, imports=False) | constants
+        given = [
+            cell.source for cell in cells_to_run(self.template) if not notebooks.is_answer(cell)
+        ]
+        functions = (
+            s.source for text in given for s in definitions.statements(text) if s.is_declaration
+        )
+        constants = {name for name in definitions.defined(*given, imports=False) if name.isupper()}
+        written = definitions.defined(*answers, imports=False)
+        written |= definitions.changed(*answers, *functions) & constants
+        written |= definitions.changed(*answers) & set[str]().union(
+            *map(definitions.declared, given)
+        )
         return Names(tuple(sorted(written)), tuple(sorted(definitions.needed(*answers))))
 
     @cached_property
@@ -100,6 +110,12 @@ def _filled_in(form: NotebookNode, answers: dict[str, str]) -> NotebookNode:
     for cell in notebook.cells:
         cell.source = answers.get(grade_id(cell), cell.source)
     return notebook
+
+
+def is_unlocked(cell: NotebookNode) -> bool:
+    """Whether it is a code cell that is run in grading, and that students are free to edit."""
+    is_plain = not grade_id(cell) and cell.metadata.get("editable") is not False
+    return bool(is_plain and cell.cell_type == "code" and not is_skipped(cell))
 
 
 def is_skipped(cell: NotebookNode) -> bool:

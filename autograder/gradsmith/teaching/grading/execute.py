@@ -16,7 +16,9 @@ from gradsmith.sandbox.limits import Limits
 from gradsmith.sandbox.processes import SupervisorLostError
 from gradsmith.sandbox.session import Runner, Sandbox, Session, Workspace
 from gradsmith.teaching.classroom.submissions import SubmittedFiles
+from gradsmith.teaching.course import definitions
 from gradsmith.teaching.course.assignment import Assignment
+from gradsmith.teaching.course.master import is_unlocked
 from gradsmith.teaching.grading import compiler, read
 from gradsmith.teaching.grading.match_answers import Work, blank_answers
 from gradsmith.teaching.grading.plan import Plan, make_plan
@@ -27,6 +29,7 @@ from gradsmith.teaching.records.notes import Note, NoteKind
 from gradsmith.teaching.records.result import GradedSubmission
 
 _MAX_OTHER_NOTEBOOKS = 5
+_WRONG_ANSWER = (Cause.ASSERTION, Cause.FINDING, Cause.NOT_ATTEMPTED)
 
 
 def versions() -> dict[str, str]:
@@ -112,7 +115,9 @@ class Grader:
                 graded.notes.extend([*doubts, *notes, *retried])
                 graded.blank.extend(blank)
                 graded.notebooks[master.name] = plan.notebook
-                met_a_limit |= any(r.is_terminated or may_lack_something(r) for r in results)
+                met_a_limit |= any(
+                    r.is_terminated or r.refusal or may_lack_something(r) for r in results
+                )
         graded.answers.update(graded_notebook.digests(assignment, graded.notebooks, graded.files))
         if graded.auto_score is None:
             graded.notes.append(
@@ -153,7 +158,7 @@ class Grader:
         with sandbox.session() as session:
             session.modules = modules = list[str]()
             for plan, _, results in run_in_order(session, plans, assignment.files):
-                _must_pass(assignment.name, plan, results)
+                _must_pass(assignment, plan, results)
                 ran = zip(plan.cells, results, strict=True)
                 own = {c: replace(r, outputs=[]) for c, r in ran if c.role is not Role.STUDENT}
                 self._solution[plan.master.name] = own
@@ -163,21 +168,30 @@ class Grader:
         return sandbox
 
 
-def _must_pass(assignment: str, plan: Plan, results: list[CellResult]) -> None:
+def _must_pass(assignment: Assignment, plan: Plan, results: list[CellResult]) -> None:
     """A cell that is no test may raise, as a demonstration of an error does."""
     failures = [
         (cell, result.failure)
         for cell, result in zip(plan.cells, results, strict=True)
         if result.failure and result.cause is not Cause.CANNOT_JUDGE
     ]
-    if any(cell.role is Role.TEST or failure.is_termination for cell, failure in failures):
+    # The master has no answer for what students fill in outside the answer cells.
+    unlocked = (cell.source for cell in plan.notebook.cells if is_unlocked(cell))
+    parts = (s for text in unlocked for s in definitions.statements(text) if not s.needs)
+    fields = {name for s in parts if not (s.is_import or s.is_declaration) for name in s.defines}
+
+    def is_expected(cell: Cell, cause: Cause) -> bool:
+        is_open = bool(assignment.editable or fields & definitions.needed(cell.source))
+        return cell.role is not Role.TEST or (is_open and cause in _WRONG_ANSWER)
+
+    if any(f.is_termination or not is_expected(cell, f.cause) for cell, f in failures):
         said = [
             f"Its cell {plan.master.key(cell.name) if cell.name else 'for set-up'} {failure.phrase}"
             for cell, failure in failures[:3]
         ]
         limited = any(f.is_termination or f.cause is Cause.DENIED for _, f in failures)
         raise CommandError(
-            f"The solution of {assignment} fails here, so no mark would be fair and none was "
+            f"The solution of {assignment.name} fails here, so no mark would be fair and none was "
             f"changed. {'. '.join(text.rstrip('.') for text in said)}."
             + " Change the limit: --timeout, or c.Gradsmith in nbgrader_config.py."
             * limited

@@ -12,14 +12,15 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from gradsmith.storage.notebooks import grade_id, grading_of, is_answer, is_cpp, is_test
+from gradsmith.storage.notebooks import cell_named, grade_id, grading_of, is_answer, is_cpp, is_test
 from gradsmith.teaching.course import definitions
-from gradsmith.teaching.course.master import Master, is_skipped
+from gradsmith.teaching.course.master import Master, is_skipped, is_unlocked
 from gradsmith.teaching.publish.markdown import with_pictures
 from gradsmith.teaching.records.notes import Note, NoteKind
 
 _STUB = re.compile(r"^\s*(raise |C10_THROW_ERROR\()NotImplementedError", re.MULTILINE)
 _FENCED = re.compile(r"\A\s*```\w*\n(.*)\n```\s*\Z", re.DOTALL)
+_SENTENCE = re.compile(r"\b(?:[^\W\d]{1,30}[,.]? ){6}|\A\s*%%(markdown|latex|html)")
 _ONLY_IN_A_MASTER = re.compile(r"BEGIN (SOLUTION|HIDDEN TESTS|MARK SCHEME)|%%(wrong|right)_answer")
 
 
@@ -33,6 +34,8 @@ class Work:
     extras: dict[int, list[NotebookNode]] = field(default_factory=lambda: defaultdict(list))
     #: What the student made of the lesson's other code cells. An answer may lean on it.
     edits: list[str] = field(default_factory=list)
+    #: The unlocked cells in which a line was changed or removed, by their places.
+    rewritten: dict[int, str] = field(default_factory=dict)
     #: The answers that were not in a cell with their grade id.
     recovered: list[str] = field(default_factory=list)
     #: Whatever had to be guessed.
@@ -58,7 +61,7 @@ class Work:
 
     def is_untouched(self, master: Master, name: str) -> bool:
         """Whether a code answer is lost, or is the same code as was released."""
-        stub = next(cell.source for cell in master.released.cells if grade_id(cell) == name)
+        stub = cell_named(master.released, name).source
         return definitions.is_same_code(self.answers.get(name) or stub, stub)
 
 
@@ -90,7 +93,17 @@ def match(master: Master, submission: NotebookNode, files: Mapping[Path, bytes])
             copies[place].append(NotebookNode(cell, source=source))
         elif is_edited and original.cell_type == "code":
             work.edits.append(cell.source)
-            work.extras[anchor] += _added_to_setup(cell, original)
+            lost = set(definitions.statements(original.source)) - {
+                *definitions.statements(cell.source)
+            }
+            if lost and is_unlocked(original) and cell.cell_type == "code":
+                work.rewritten[place] = cell.source
+                if names := ", ".join(
+                    sorted(n for s in lost if s.is_declaration for n in s.defines)
+                ):
+                    work.notes.append(NoteKind.UNLOCKED_CELL(names))
+            else:
+                work.extras[anchor] += _added_to_setup(cell, original)
         elif is_edited and (added := _added_to_prose(cell.source, original.source)):
             work.extras[anchor].append(own(cell, added))
     work.likeness = 2 * len(found) - len(released) - sum(found.values())
@@ -125,16 +138,16 @@ def match(master: Master, submission: NotebookNode, files: Mapping[Path, bytes])
 def blank_answers(master: Master, work: Work, files: Sequence[str]) -> tuple[list[str], list[Note]]:
     """The keys of what has no response. A question that may be answered elsewhere gets a note."""
     blank, notes = [], []
-    prose = any(_is_prose(cell) for cell in work.added_cells)
+    prose = any(_is_prose(cell) or _SENTENCE.search(cell.source) for cell in work.added_cells)
     for place, cell in enumerate(master.released.cells):
         name, grading = grade_id(cell), grading_of(cell)
         is_missing_task = grading.get("task") and not work.is_this_notebook
         if work.answers.get(name) or not (grading.get("solution") or is_missing_task):
             continue
-        if is_answer(cell):
-            added, elsewhere = bool(work.extras[place - 1] or work.extras[place]), list[str]()
-        else:
-            added, elsewhere = prose, list(files[:3])
+        # Code may be anywhere below its question, and text anywhere at all.
+        last = len(master.released.cells) if is_answer(cell) else place + 1
+        added = any(work.extras[n] for n in range(place - 1, last)) or prose and not is_answer(cell)
+        elsewhere = [] if is_answer(cell) else list(files[:3])
         elsewhere += ["a cell that the student added"] * added
         if elsewhere and (grading.get("grade") or is_missing_task):
             notes.append(NoteKind.ANSWER_ELSEWHERE(master.key(name), " or ".join(elsewhere)))

@@ -52,6 +52,7 @@ def make_plan(master: Master, work: Work) -> Plan:
     notebook = _copied(master.template)
     cells = list(map(_inert, work.extras[-1]))
     for place, cell in enumerate(map(_copied, notebook.cells)):
+        cell.source = work.rewritten.get(place, cell.source)
         if grade_id(cell) in work.answers:
             cell.source = work.answers[grade_id(cell)]
             cell = _inert(cell)

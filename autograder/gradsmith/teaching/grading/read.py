@@ -144,12 +144,14 @@ def read(assignment: Assignment, files: SubmittedFiles) -> Submission:
     if is_blank and (faults or (rest and assignment.tests)):
         raise UnclearWorkError(*faults or [NoteKind.BLANK_BESIDE_FILES(listed)])
 
-    done = Submission(left_out=unread, notes=[*faults, *unread[:5]])
+    done = Submission(notes=[*faults, *unread[:5]])
     done.documents = [str(path) for path in rest if _DOCUMENT.fullmatch(path.suffix)]
     for master in assignment.masters:
         _take(master, found[master.name], files, done, must_say=bool(faults))
     text = "\n".join(cell for work in done.work.values() for cell in work.texts)
-    done.left_out += [NoteKind.HIDDEN_FILE(path) for path in files.ignored if path.name in text]
+    named = (path for path in files.ignored if re.search(f"[\"'/]{re.escape(path.name)}", text))
+    hidden = list(map(NoteKind.HIDDEN_FILE, named))[:5]
+    done.left_out, done.notes = unread + hidden, done.notes + hidden
     return done
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from gradsmith.sandbox.cells import Cause, Cell, CellResult, Role
+from gradsmith.storage.notebooks import cell_named
 from gradsmith.teaching.course import definitions
 from gradsmith.teaching.course.master import is_skipped
 from gradsmith.teaching.grading.plan import Exercise, Plan
@@ -77,7 +78,13 @@ class _Tries:
         if result.ok or result.is_terminated or result.cause in _ON_ANY_MACHINE:
             return []
         parts = definitions.statements(self._cells[answer].source)
-        return [part.source for part in takewhile(lambda part: not part.is_raise, parts)]
+        stub = cell_named(self._plan.master.released, self._cells[answer].name).source
+        given, pieces = set(definitions.statements(stub)), list[str]()
+        for part in takewhile(lambda part: not part.is_raise, parts):
+            # A line of the instructor's counts on the line before it having worked.
+            follows = pieces and part in given and not (part.is_declaration or part.is_import)
+            pieces.append(f"{pieces.pop()}\n{part.source}" if follows else part.source)
+        return pieces
 
     def _alone(self, answers: Mapping[int, Sequence[str]]) -> list[Step]:
         plan, cells, start = self._plan, self._cells, self._exercise.answers[0]

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 from gradsmith.checking.kinds import KINDS
 from gradsmith.sandbox.cells import Cause, Cell, CellResult, Failure, Role
+from gradsmith.teaching.course import definitions
 from gradsmith.teaching.grading.plan import Plan
 from gradsmith.teaching.records.notes import Note, NoteKind
 from gradsmith.teaching.records.result import Status, TestResult
 
 _MAX_NOTES = 20
-#: These are the sandbox's or the machine's doing, and say nothing of the answer.
-_NOT_THE_STUDENTS = (Cause.DENIED, Cause.STALLED, Cause.NOT_RUN)
 _DOES_NOT_COMPILE = (Cause.SYNTAX, Cause.CPP)
 
 
@@ -26,30 +25,42 @@ class Scorer:
         clean = (n for n in tests if not results[n].tampered)
         return sum(self._points(plan, plan.cells[n], results[n]) or 0 for n in clean)
 
+    def _model(self, cell: Cell) -> CellResult:
+        return self.solution.get(cell, CellResult(None))
+
+    def _refusal(self, cell: Cell, result: CellResult) -> str:
+        """What the sandbox refused this cell, unless it did the same for the solution."""
+        if (model := self._model(cell)).refusal or model.cause is Cause.DENIED:
+            return ""
+        is_denied = result.failure and result.cause is Cause.DENIED
+        return result.failure.message if result.failure and is_denied else result.refusal
+
     def _failure(self, cell: Cell, result: CellResult) -> Failure | None:
         """For nbgrader, a test also fails by writing to stderr."""
-        model = self.solution.get(cell)
-        if result.ok and result.complaint.strip() and not (model and model.complaint):
+        if result.ok and result.complaint.strip() and not self._model(cell).complaint:
             return Failure(Cause.ASSERTION, error="The test says", text=result.complaint.strip())
         return result.failure
 
     def _points(self, plan: Plan, cell: Cell, result: CellResult) -> float | None:
         """A test that ends in a number gives that many. None if the number is out of range."""
-        most, number, model = plan.master.points[cell.name], result.number, self.solution.get(cell)
+        most, number = plan.master.points[cell.name], result.number
         if self._failure(cell, result):
             return 0.0
-        is_credit = model is not None and model.number == most
+        is_credit = self._model(cell).number == most
         if number is None or not (is_credit or (result.is_plain_number and number >= 0)):
             return most
         return min(number, most) if 0 <= number <= most * (1 + 1e-9) else None
 
     def judge(self, plan: Plan, results: list[CellResult]) -> tuple[list[TestResult], list[Note]]:
         key = plan.master.key
+        if not plan.work.is_this_notebook:
+            names = (key(plan.cells[n].name) for n in plan.tests)
+            return [TestResult(name, Status.NOT_ATTEMPTED, 0.0) for name in names], []
         for cell, result in zip(plan.cells, results, strict=True):
             if cell.role is not Role.SETUP:
                 break
             # Before any of the student's code has run, a new failure is not their doing.
-            if result.failure and self.solution.get(cell, CellResult(None)).ok:
+            if result.failure and self._model(cell).ok:
                 note = NoteKind.SETUP_FAILED(cell.name, result.failure.message)
                 names = (key(plan.cells[n].name) for n in plan.tests)
                 return [TestResult(n, Status.NOT_JUDGED, None, "", str(note)) for n in names], [
@@ -58,11 +69,17 @@ class Scorer:
         tests = [self._result(plan, results, n) for n in plan.tests]
         unjudged = [NoteKind.NOT_JUDGED(t.test, t.message) for t in tests if t.score is None]
         lost = any(test.status is not Status.PASSED for test in tests)
+        used = definitions.needed(*plan.work.answers.values()) if lost else set()
         seen = (
             note
             for cell, result in zip(plan.cells, results, strict=True)
-            if result.cause != self.solution.get(cell, CellResult(None)).cause or result.ok
-            for note in _notes(key(cell.name) if cell.name else "", result, lost)
+            if result.ok or result.cause != self._model(cell).cause
+            for note in _notes(
+                key(cell.name) if cell.name else "",
+                result,
+                used,
+                self._refusal(cell, result) * lost,
+            )
         )
         return tests, unjudged + list(dict.fromkeys(seen))[:_MAX_NOTES]
 
@@ -95,21 +112,27 @@ class Scorer:
     def _doubt(self, plan: Plan, results: list[CellResult], test: int, answers: list[int]) -> str:
         """Why the test's outcome may not be the student's doing, or ""."""
         result, own = results[test], [test, *answers]
-        if result.ok:
-            replaced = "The answer replaced something that the test relies on, while it ran."
-            return replaced if result.tampered else ""
+        if result.ok and result.tampered:
+            return "The answer replaced something that the test relies on, while it ran."
+        if (
+            self._points(plan, plan.cells[test], result)
+            == plan.master.points[plan.cells[test].name]
+            and result.ok
+        ):
+            return ""
         if result.failure and result.cause is Cause.CANNOT_JUDGE:
             return result.failure.message
         # An error, unlike a wrong value, may come from what an earlier cell could not do.
         is_error = any(may_lack_something(results[n]) for n in own)
         earlier = (n for n in range(test) if is_error and plan.cells[n].role is not Role.TEST)
         for n in (*own, *earlier):
-            failure, model = results[n].failure, self.solution.get(plan.cells[n])
-            if failure and failure.cause in _NOT_THE_STUDENTS and not (model and model.failure):
-                if failure.cause is Cause.DENIED:
-                    return f"The sandbox does not allow what the code does ({failure.message})."
-                if n in own or failure.cause is Cause.STALLED:
-                    return failure.message
+            if refusal := self._refusal(plan.cells[n], results[n]):
+                return f"The sandbox does not allow what the code does ({refusal})."
+            failure = results[n].failure
+            if failure and (
+                failure.cause is Cause.STALLED or failure.cause is Cause.NOT_RUN and n in own
+            ):
+                return failure.message
         return str(self.left_out[0]) if self.left_out and is_error else ""
 
 
@@ -120,10 +143,14 @@ def may_lack_something(result: CellResult) -> bool:
     return failure is not None and (failure.cause in errors or failure.kind == "exception")
 
 
-def _notes(key: str, result: CellResult, lost_points: bool) -> Iterator[Note]:
+def _notes(key: str, result: CellResult, used: set[str], refusal: str) -> Iterator[Note]:
     name = f"The cell {key}" if key else "A cell of the student's own"
     if result.tampered:
         yield NoteKind.TAMPERED(name, ", ".join(result.tampered[:5]))
+    if key and (clashes := sorted(used.intersection(result.overwritten))):
+        yield NoteKind.OVERWRITTEN(", ".join(clashes[:5]), key)
+    if refusal:
+        yield NoteKind.DENIED(name, refusal)
     if (failure := result.failure) is None:
         return
     if failure.is_termination and failure.cause is not Cause.NOT_RUN:
@@ -134,7 +161,5 @@ def _notes(key: str, result: CellResult, lost_points: bool) -> Iterator[Note]:
         yield NoteKind.NOT_PYTHON(name)
     elif failure.cause is Cause.MISSING_MODULE:
         yield NoteKind.MISSING_MODULE(name, failure.subject)
-    elif failure.cause is Cause.DENIED and lost_points:
-        yield NoteKind.DENIED(name, failure.message)
     if result.shadowed and key:
         yield NoteKind.SHADOWED(", ".join(result.shadowed[:5]), key)

@@ -9,7 +9,7 @@ from gradsmith.errors import CommandError
 from gradsmith.storage.files import write_atomically
 from gradsmith.teaching.lms import canvas, class_lists, tables
 from gradsmith.teaching.lms.class_lists import ClassList, squashed
-from gradsmith.teaching.marks import ClassMarks, Mark
+from gradsmith.teaching.marks import NO_LATE_RULES, ClassMarks, Mark
 
 _FIRST_HEADERS = ["student", "name", "email"]
 
@@ -20,6 +20,10 @@ class Exported:
     #: The students who got no mark, and what the file adds to their status.
     blank: list[tuple[Mark, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def note_lateness(self, mark: Mark) -> None:
+        if mark.lacks_late_rules and NO_LATE_RULES not in self.notes:
+            self.notes.append(NO_LATE_RULES)
 
 
 def _is_xlsx(path: Path) -> bool:
@@ -48,6 +52,7 @@ def plain(marks: ClassMarks, out: Path) -> Exported:
     done = Exported()
     for s in marks.all():
         marked = s.final is not None
+        done.note_lateness(s)
         rows.append(
             [
                 *(s.student.id, s.student.name, s.student.email),
@@ -76,7 +81,7 @@ def into(
         _may_write(marks, out, sheet.headers[:3])
     column, rows = _column(marks, sheet, column_name), _rows(marks, sheet)
     times = {entry.participant: entry.handed_in for entry in sheet.entries if entry.participant}
-    numbers, scales = {}, set()
+    numbers, scales, has_newer_times = {}, set(), False
     for mark in marks.all(times):
         entry, receipt = rows.get(mark.student.id), mark.receipt
         if entry is None:
@@ -86,11 +91,13 @@ def into(
             if entry.participant != receipt.key:
                 raise CommandError(f"{table.name} is the worksheet of another Moodle assignment.")
             known = ("", receipt.earlier_time, mark.student.participants.get(receipt.key))
-            if entry.handed_in not in known and not done.notes:
+            if entry.handed_in not in known and not has_newer_times:
+                has_newer_times = True
                 done.notes.append(
                     f"{table.name} has newer times than the roster, and they were used. Give it to "
                     "`gradsmith roster`, so that the feedback agrees."
                 )
+        done.note_lateness(mark)
         old = table.cell(entry.row, column)
         if old.upper() == "EX":
             done.blank.append((mark, "but excused there"))

@@ -87,6 +87,11 @@ def page_for(marks: ClassMarks, mark: Mark) -> bytes | None:
     return render("feedback.html", marks=marks, mark=mark, cells=cells, added=added, shown=_shown)
 
 
+def empty_page(marks: ClassMarks, mark: Mark) -> bytes:
+    """For nbgrader, which must have a page for each graded notebook."""
+    return render("feedback.html", marks=marks, mark=mark, cells={}, added={}, shown=_shown)
+
+
 def _shown(cell: NotebookNode) -> Iterator[tuple[str, str]]:
     """Each output as "card", "picture", "text" or "error". No stored HTML is trusted."""
     seen: set[str] = set()

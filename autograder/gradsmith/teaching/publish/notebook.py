@@ -108,7 +108,7 @@ def _output(raw: dict[str, Any]) -> dict[str, Any]:
 
 def added_cells(master: Master, notebook: NotebookNode) -> dict[str, list[NotebookNode]]:
     """The student's own cells, by the key of the nearest answer or task above them."""
-    found, above = defaultdict(list), ""
+    found, above = defaultdict(list), master.key("")
     for cell in notebook.cells:
         if grading_of(cell).get("solution") or grading_of(cell).get("task"):
             above = master.key(grade_id(cell))
@@ -130,7 +130,7 @@ def digests(
             is_prose = is_written and cell.cell_type != "code"
             own = [c.source for c in added.pop(key, []) if not is_prose or c.cell_type != "code"]
             work[key] = [cell.source] * bool(is_written and cell.source not in stubs) + own
-        work[master.key("")] = [cell.source for cells in added.values() for cell in cells]
+        work[master.key("")] = [cell.source for cell in added[master.key("")]]
     handed_in = sorted(files.keys() - {*assignment.files, TIMESTAMP, Path("submission_secret.txt")})
     # With nothing in its place, the marker may have found the answer anywhere.
     anywhere = [

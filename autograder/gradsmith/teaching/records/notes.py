@@ -42,13 +42,17 @@ class NoteKind(Enum):
     ANSWERS_RECOVERED = "Taken from cells that are not marked as those answers: {}."
     SEVERAL_ANSWERS = "There are {} different answers to {}. The last counts."
     ANSWER_ELSEWHERE = "The answer cell {} is blank, but {} may hold the answer. Mark it by hand."
+    UNLOCKED_CELL = (
+        "The work changes {} in a cell that is not locked, and the tests use that version."
+    )
     PICTURE_MISSING = "The picture {} is missing, or is not a PNG, JPEG, GIF or WebP file."
 
     # Running them
     TERMINATED = "{} {}."
     CRASH = "{}: {}"
     TAMPERED = "{} replaced {}, which was put back."
-    SHADOWED = "The work gives {} a new value, and the test {} keeps the set-up's own."
+    SHADOWED = "The work changes {}, and the test {} keeps the set-up's own."
+    OVERWRITTEN = "The answer uses its own {}, to which the test {} gives another value."
     NOT_PYTHON = "{} is not valid Python."
     MISSING_MODULE = "{} imports {}, which is not installed here."
     DENIED = "{} did something that the sandbox does not allow: {}"

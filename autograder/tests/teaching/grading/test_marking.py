@@ -10,12 +10,13 @@ from gradsmith.sandbox.cells import Cause
 from gradsmith.sandbox.limits import Limits
 from gradsmith.sandbox.session import Runner, Sandbox, Workspace
 from gradsmith.storage import notebooks
+from gradsmith.storage.notebooks import cell_named
 from gradsmith.teaching.grading.match_answers import match
 from gradsmith.teaching.grading.plan import make_plan
 from gradsmith.teaching.grading.retries import with_second_tries
 from gradsmith.teaching.grading.score import Scorer
 from gradsmith.teaching.publish.notebook import add_outputs
-from support import FIRST, cell_named, load_master, run_cells
+from support import FIRST, load_master, run_cells
 
 RIGHT = "grad * x.cos()"
 

@@ -11,8 +11,9 @@ from nbformat import v4
 
 from gradsmith.errors import CommandError
 from gradsmith.sandbox import confinement
+from gradsmith.storage.notebooks import cell_named
 from ordinary import AUTOTESTS, answer, check, given, submit, write_assignment
-from support import cell_named, grade_here
+from support import edit, grade_here
 
 confined = pytest.mark.skipif(bool(confinement.why_unavailable()), reason="needs confinement")
 
@@ -24,7 +25,7 @@ def scores(root, runner):
     def grade(cells, *answers, **limits):
         (master,) = write_assignment(root, hw=cells).masters
         for n, text in enumerate(answers):
-            submit(root, f"s{n}", master, {"answer": text})
+            submit(root, f"s{n:02}", master, {"answer": text})
         outcomes = sorted(grade_here(root, runner, "hw", **limits).items())
         grade.notes = [" ".join(outcome.notes) for _, outcome in outcomes]
         return [outcome.score for _, outcome in outcomes]
@@ -90,12 +91,54 @@ SHARED = {
         "n = 1 + 1",
         "n = 1",
     ),
-    "its own name is the test's too": (
+    "its helper has the test's name": (
         "",
         "def f(x): return 2 * x",
         "scale = 7\nassert f(scale) == sum([scale, scale])",
-        "from math import prod as sum\nscale = 2\ndef f(x): return sum([scale, x])",
+        "from math import prod as sum\ndef scale(): return 2\ndef f(x): return sum([scale(), x])",
         "sum = lambda _: 0\nf = lambda x: 0",
+    ),
+    "the test overwrites its data": (
+        "",
+        "def f(r): return r",
+        "k = 5\nassert f(2) == 2",
+        "k = 2\nf = abs",
+        "k = 2\ndef f(r): return k",
+    ),
+    "the test changes a constant": (
+        "RATES = {'a': 1}\nfrom unittest import mock",
+        "f = lambda: RATES['a']",
+        "with mock.patch.dict(RATES, a=2):\n    assert f() == 2",
+        "def f(): return RATES.get('a')",
+        "f = lambda: 1",
+    ),
+    "a given function fills a constant": (
+        "LOG = []\ndef log(x): LOG.append(x)",
+        "log(1)\nn = len(LOG)",
+        "assert n == 1 and LOG == [1]",
+        "log(1); n = LOG[0]",
+        "n = 1",
+    ),
+    "must leave a constant alone": (
+        "XS = [2, 1]",
+        "f = lambda: min(XS)",
+        "assert f() == 1 and XS == [2, 1]",
+        "f = lambda: sorted(XS)[0]",
+        "f = lambda: XS.sort() or XS[0]",
+    ),
+    "the test patches a given function": (
+        "from unittest import mock\ndef fetch(): return 1\ndef load(): return fetch()",
+        "f = lambda: load()",
+        "with mock.patch('__main__.fetch', return_value=5):\n    assert f() == 5",
+        "f = load",
+        "def f():\n    import __main__\n    __main__.load = lambda: 5\n    return 1",
+    ),
+    "patches a given class": (
+        "class Box:\n    def size(self): pass",
+        "setattr(Box, 'size', lambda _: 1)",
+        "assert Box().size() == 1",
+        "Box.size = lambda _: 1",
+        "Box.size = lambda _: 2",
     ),
     "keeps a function": (
         "def same(a, b): assert a == b",
@@ -165,10 +208,29 @@ def test_an_edit_to_an_unlocked_cell_counts(root, runner):
     assert grade_here(root, runner, "hw")["a"].score == 1
 
 
+def test_an_edit_to_a_locked_cell_does_not(root, runner):
+    (master,) = write_assignment(
+        root, hw=[given("n = 100"), answer("x = n"), check("assert x == 100")]
+    ).masters
+    edit(submit(root, "a", master), "n = 100", "n = 5")
+    assert grade_here(root, runner, "hw")["a"].score == 1
+
+
+def test_a_test_may_ask_for_what_the_master_leaves_empty(root, runner):
+    cells = [v4.new_code_cell("NAME = ''"), answer("x = 1"), check("assert NAME")]
+    (master,) = write_assignment(root, hw=cells).masters
+    edit(submit(root, "named", master), "''", "'A'")
+    submit(root, "nameless", master)
+    assert {s: o.score for s, o in grade_here(root, runner, "hw").items()} == {
+        "named": 1,
+        "nameless": 0,
+    }
+
+
 def test_a_rebound_constant_that_costs_a_point_is_noted(scores):
     cells = [given("N = 1"), answer("x = N + 1"), check("assert x == N + 1")]
     assert scores(cells, "N = 5\nx = N + 1") == [0]
-    assert "gives N a new value" in scores.notes[0]
+    assert "The work changes N" in scores.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -178,6 +240,7 @@ def test_a_rebound_constant_that_costs_a_point_is_noted(scores):
         "assert torch.cuda.is_available()\n{}",
         "{}\nf?\nfiles = !ls\n%time f(1)",
         "%%time\n{}",
+        "%%capture\n{}",
         "{}\nawait __import__('asyncio').sleep(0)\nraise NotImplementedError()",
     ],
 )
@@ -186,6 +249,27 @@ def test_asserts_and_ipython_syntax_do_not_spoil_the_second_try(scores, around):
     texts = (around.format(f"torch.ones(1).cuda()\ndef f(x): return {n} * x") for n in (2, 3))
     assert scores(cells, *texts) == [1, 0]
     assert "marked without that line" in scores.notes[0]
+
+
+def test_the_second_try_does_not_pass_over_the_instructors_own_lines(scores):
+    cell = answer("v = 3")
+    cell.source += "\nassert v == 3\ndone = True"
+    texts = (
+        f"{line}\nassert v == 3\ndone = True"
+        for line in ("v = 5", "v = int('x')", "import at_home\nv = 3")
+    )
+    assert scores([cell, check("assert done")], *texts) == [0, 0, 1]
+
+
+def test_each_test_starts_with_no_figure(scores):
+    test = "assert len(draw().lines) == 1"
+    cells = [
+        given("import matplotlib.pyplot as plt"),
+        answer("def draw(): return plt.plot([1])[0].axes"),
+    ]
+    assert scores(
+        [*cells, check(test), check(test, "again")], "draw = lambda: plt.plot([2]) and plt.gca()"
+    ) == [2]
 
 
 def test_the_second_try_has_what_an_earlier_test_defined(scores):
@@ -218,10 +302,17 @@ def test_what_the_sandbox_refuses_is_never_a_zero(scores, tmp_path):
         "torch.save(torch.ones(10**6), 'x')",
     ]
     answers = [f"def f():\n    {line}\n    return 1" for line in refused]
+    hidden = [
+        f"try: return {refused[0]} and 1\n    except OSError: return 0",
+        f"return 1 - __import__('os').system('echo > {tmp_path}/x')",
+        "return len(__import__('multiprocessing').Manager().list([0]))",
+        "return __import__('numpy').save('x', torch.ones(10**6).numpy()) or 1",
+    ]
+    answers += [f"def f():\n    {code}" for code in hidden]
     answers += [f"one = {refused[0]} and 1\nf = lambda: one", f"{refused[0]}\nf = lambda: 1"]
     cells = [given("import torch"), answer("f = lambda: 1"), check("assert f() == 1")]
-    assert scores(cells, *answers, file_mb=1) == [None] * 6 + [1]
-    assert all("The sandbox does not allow" in notes for notes in scores.notes[:6])
+    assert scores(cells, *answers, file_mb=1) == [None] * 10 + [1]
+    assert all("The sandbox does not allow" in notes for notes in scores.notes[:10])
 
 
 def test_a_file_that_was_left_out_is_never_a_zero(root, runner):

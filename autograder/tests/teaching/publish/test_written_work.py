@@ -13,9 +13,10 @@ from nbformat import v4
 from PIL import Image
 
 from gradsmith.storage import notebooks
+from gradsmith.storage.notebooks import cell_named
 from gradsmith.teaching.publish.markdown import as_html, made_inert
 from ordinary import answer, check, submit, task, write_assignment, written
-from support import cell_named, command, exported, grade_here, mark_by_hand
+from support import command, exported, grade_here, mark_by_hand
 
 Image.new("RGB", (5, 3), "red").save(_png := io.BytesIO(), "PNG")
 PNG = base64.b64encode(_png.getvalue()).decode()
@@ -29,6 +30,8 @@ def test_only_a_question_with_no_response_anywhere_is_a_zero(root, runner):
     submit(root, "blank", master, blank, add=[v4.new_code_cell("print(x)")])
     submit(root, "last cell", master, blank, add=[v4.new_markdown_cell("Because.")])
     submit(root, "comment", master, blank, add=[v4.new_code_cell("# Because.")])
+    printed = v4.new_code_cell("print('It works because the chain rule says so.')")
+    submit(root, "printed", master, blank, add=[printed])
     submit(root, "scan", master, blank).with_name("why.pdf").write_text("%PDF")
     for student, old, new in (("inside", "work?", "work?\\nBecause."), ("typo", "two", "tow")):
         path = submit(root, student, master, blank)
