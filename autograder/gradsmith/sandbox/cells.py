@@ -99,7 +99,7 @@ class Failure:
         """What happened, in words that follow "it"."""
         if self.is_termination:
             return _TERMINATIONS[self.cause].format(self.subject)
-        return f"raises {self.error}: {' '.join(self.text.split())[:400]}"
+        return f"raises {self.error}: {' '.join(self.text.split())[:400]}".removesuffix(": ")
 
     @property
     def message(self) -> str:

@@ -119,10 +119,13 @@ def changed(*sources: str) -> set[str]:
             names.update(node.names)
         elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "setattr":
             names.update(first.id for first in node.args[:1] if isinstance(first, ast.Name))
-        elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.value, ast.Name):
-            is_stored = not isinstance(node.ctx, ast.Load)
-            if is_stored or _CHANGES.fullmatch(getattr(node, "attr", "")):
-                names.add(node.value.id)
+        elif isinstance(node, ast.Attribute | ast.Subscript) and (
+            not isinstance(node.ctx, ast.Load) or _CHANGES.fullmatch(getattr(node, "attr", ""))
+        ):
+            owner = node.value
+            while isinstance(owner, ast.Attribute | ast.Subscript):
+                owner = owner.value
+            names.update([owner.id] if isinstance(owner, ast.Name) else [])
     return names
 
 

@@ -119,6 +119,13 @@ SHARED = {
         "log(1); n = LOG[0]",
         "n = 1",
     ),
+    "a given function changes a row": (
+        "GRID = [[0]]\ndef put(): GRID[0][0] = 1",
+        "f = lambda: 1",
+        "put()\nassert f() == 1",
+        "f = lambda: GRID[0][0]",
+        "f = lambda: 0",
+    ),
     "must leave a constant alone": (
         "XS = [2, 1]",
         "f = lambda: min(XS)",
