@@ -25,7 +25,8 @@ from nbgrader.api import Gradebook
 from gradsmith.cpp import cache
 from gradsmith.sandbox.cells import Cell, Role
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Runner, Sandbox, Workspace
+from gradsmith.sandbox.processes import Runner
+from gradsmith.sandbox.session import Sandbox, Workspace
 from gradsmith.storage import notebooks
 from gradsmith.teaching.authoring import new_course
 from gradsmith.teaching.course import assignment as assignments

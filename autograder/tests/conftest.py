@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Runner, Sandbox
+from gradsmith.sandbox.processes import Runner
+from gradsmith.sandbox.session import Sandbox
 from gradsmith.storage.environment import put_scripts_on_path
 from support import command, open_gradebook, write_small_course
 

@@ -34,7 +34,7 @@ def grade(
     ] = None,
 ) -> None:
     """Grade submitted/ into nbgrader's gradebook. Only what has changed is run."""
-    from gradsmith.sandbox.session import Runner
+    from gradsmith.sandbox.processes import Runner
 
     if scheduler is not None and jobs is not None:
         raise CommandError("With --scheduler, the workers' threads set the pace: leave out --jobs.")

@@ -80,7 +80,7 @@ def build(
 
 def verify(lessons: Lessons = None) -> None:
     """Check that the lessons grade rightly, leak nothing, and are built."""
-    from gradsmith.sandbox.session import Runner
+    from gradsmith.sandbox.processes import Runner
     from gradsmith.teaching.authoring import verify
     from gradsmith.teaching.course import assignment
 

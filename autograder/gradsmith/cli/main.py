@@ -1,5 +1,7 @@
 """The `gradsmith` command."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -36,6 +38,9 @@ def main() -> None:
     # If it can, jsonschema imports this for a format that no notebook uses. That builds grammars,
     # and takes longer than all our other imports together.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    # What a command imports stays to its end, so looking for garbage among it only takes time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A student's name may be beyond the console's encoding.
             stream.reconfigure(errors="backslashreplace")

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,8 +17,11 @@ import psutil
 
 from gradsmith.errors import CommandError
 from gradsmith.sandbox import policy
+from gradsmith.storage.files import remove_tree
 
-_COMMAND = (sys.executable, "-P", "-m", "gradsmith.sandbox.supervisor")
+# Collecting garbage while torch is imported finds none, and takes a fifth of the time.
+_START = "import gc; gc.disable(); from gradsmith.sandbox.supervisor import main; main()"
+_COMMAND = (sys.executable, "-P", "-c", _START)
 SECONDS_TO_START = 600
 
 
@@ -149,6 +153,24 @@ class Forked(Fresh):
         if not self._supervisors:
             self._worker.kill()  # It may still be loading torch, for nothing.
         self._worker.wait()
+
+
+class Runner:
+    """Use in a `with` block, which ends its processes. Several threads may share one."""
+
+    def __init__(self, *, fork: bool = sys.platform == "linux") -> None:
+        self.home = Path(tempfile.mkdtemp(prefix="gradsmith-")).resolve()
+        self.processes = (Forked if fork else Fresh)(self.home)
+
+    def __enter__(self) -> "Runner":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.processes.close()
+        remove_tree(self.home)
 
 
 def _descendants(process: psutil.Process) -> list[psutil.Process]:

@@ -5,7 +5,6 @@ import queue
 import secrets
 import shutil
 import signal
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +21,7 @@ from gradsmith.sandbox import confinement, policy, processes
 from gradsmith.sandbox.cells import Cause, Cell, CellResult, Failure, Names, Role
 from gradsmith.sandbox.limits import MB, Limits
 from gradsmith.sandbox.monitor import INTERVAL, Monitor
+from gradsmith.sandbox.processes import Runner
 from gradsmith.storage.files import files_in, remove_tree
 
 Reply = dict[str, Any]
@@ -36,24 +36,6 @@ class Workspace:
 
     files: Mapping[str, bytes] = field(default_factory=dict)
     names: Names = Names()
-
-
-class Runner:
-    """Use in a `with` block, which ends its processes. Several threads may share one."""
-
-    def __init__(self, *, fork: bool = sys.platform == "linux") -> None:
-        self.home = Path(tempfile.mkdtemp(prefix="gradsmith-")).resolve()
-        self.processes = (processes.Forked if fork else processes.Fresh)(self.home)
-
-    def __enter__(self) -> "Runner":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self.processes.close()
-        remove_tree(self.home)
 
 
 class Sandbox:

@@ -1,4 +1,4 @@
-"""The process that jobs come from: `python -m gradsmith.sandbox.supervisor [HOME]`.
+"""The process that jobs come from. Its one optional argument is a folder, HOME.
 
 Without HOME it runs one job from stdin to stdout. With it, stdin is a socket, and the process
 stays warm. For each message it forks a supervisor, which forks one job at a time and, as the reaper
@@ -103,6 +103,8 @@ def main() -> None:
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)
     job = Job()
+    gc.freeze()
+    gc.enable()
     os.dup2(nowhere, 2)  # Until here, it tells the grader why a start failed.
     if sys.argv[1:]:
         os.close(writing)
@@ -111,7 +113,3 @@ def main() -> None:
         job.settle()
         job.run(reading, writing)
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

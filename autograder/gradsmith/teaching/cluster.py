@@ -10,7 +10,7 @@ from typing import Any
 
 from gradsmith.errors import CommandError
 from gradsmith.sandbox import confinement
-from gradsmith.sandbox.session import Runner
+from gradsmith.sandbox.processes import Runner
 from gradsmith.teaching.classroom.submissions import SubmittedFiles
 from gradsmith.teaching.grading.execute import Grader, GradingConfig, versions
 from gradsmith.teaching.records.result import GradedSubmission

@@ -12,7 +12,7 @@ from nbgrader.plugins import ExportPlugin
 from nbgrader.preprocessors import CheckCellMetadata, NbGraderPreprocessor
 
 from gradsmith.errors import CommandError
-from gradsmith.sandbox.session import Runner
+from gradsmith.sandbox.processes import Runner
 from gradsmith.storage.environment import put_scripts_on_path
 from gradsmith.teaching import pipeline, workers
 from gradsmith.teaching.course import assignment as assignments

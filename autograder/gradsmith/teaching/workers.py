@@ -10,7 +10,7 @@ import psutil
 
 from gradsmith.sandbox import confinement
 from gradsmith.sandbox.limits import MB, Limits
-from gradsmith.sandbox.session import Runner
+from gradsmith.sandbox.processes import Runner
 from gradsmith.teaching.classroom.submissions import SubmittedFiles
 from gradsmith.teaching.grading.execute import Grader, GradingConfig
 from gradsmith.teaching.records.result import GradedSubmission

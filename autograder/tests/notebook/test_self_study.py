@@ -10,10 +10,10 @@ import pytest
 from gradsmith.errors import CommandError
 from gradsmith.notebook.study import overview, results, start_page, workspace
 from gradsmith.storage import lessons, notebooks
+from gradsmith.storage.notebooks import cell_named
 from support import (
     FIRST,
     REPOSITORY,
-    cell_named,
     edit,
     gradsmith,
     load_master,

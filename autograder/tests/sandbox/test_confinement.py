@@ -15,7 +15,7 @@ import pytest
 
 from gradsmith.cpp import cache
 from gradsmith.sandbox import confinement, policy
-from gradsmith.sandbox.session import Runner
+from gradsmith.sandbox.processes import Runner
 from support import REPOSITORY, gradsmith, hand_in, load_master, need_compiler, run, run_cells
 
 if confinement.why_unavailable():

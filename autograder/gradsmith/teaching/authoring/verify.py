@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from gradsmith.cpp import cache
 from gradsmith.errors import CommandError
-from gradsmith.sandbox.session import Runner, Sandbox
+from gradsmith.sandbox.processes import Runner
+from gradsmith.sandbox.session import Sandbox
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.notebooks import grade_id
 from gradsmith.teaching.authoring import build, solutions

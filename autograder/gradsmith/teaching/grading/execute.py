@@ -13,8 +13,8 @@ from gradsmith.cpp import cache
 from gradsmith.errors import CommandError
 from gradsmith.sandbox.cells import Cause, Cell, CellResult, Role
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.processes import SupervisorLostError
-from gradsmith.sandbox.session import Runner, Sandbox, Session, Workspace
+from gradsmith.sandbox.processes import Runner, SupervisorLostError
+from gradsmith.sandbox.session import Sandbox, Session, Workspace
 from gradsmith.teaching.classroom.submissions import SubmittedFiles
 from gradsmith.teaching.course import definitions
 from gradsmith.teaching.course.assignment import Assignment

@@ -8,7 +8,8 @@ from nbformat import v4
 
 from gradsmith.sandbox.cells import Cause
 from gradsmith.sandbox.limits import Limits
-from gradsmith.sandbox.session import Runner, Sandbox, Workspace
+from gradsmith.sandbox.processes import Runner
+from gradsmith.sandbox.session import Sandbox, Workspace
 from gradsmith.storage import notebooks
 from gradsmith.storage.notebooks import cell_named
 from gradsmith.teaching.grading.match_answers import match
