@@ -65,7 +65,7 @@ class Job:
             replies.write(f"\n{job['token']}{encode(reply)}\n".encode(errors="replace"))
             replies.flush()
 
-        loaded, limits = set(sys.modules), Limits(**job["limits"])
+        loaded, limits = set(sys.modules if job["list_modules"] else ()), Limits(**job["limits"])
         try:
             self._move_in(job, limits)
         except OSError as error:

@@ -93,17 +93,7 @@ def match(master: Master, submission: NotebookNode, files: Mapping[Path, bytes])
             copies[place].append(NotebookNode(cell, source=source))
         elif is_edited and original.cell_type == "code":
             work.edits.append(cell.source)
-            lost = set(definitions.statements(original.source)) - {
-                *definitions.statements(cell.source)
-            }
-            if lost and is_unlocked(original) and cell.cell_type == "code":
-                work.rewritten[place] = cell.source
-                if names := ", ".join(
-                    sorted(n for s in lost if s.is_declaration for n in s.defines)
-                ):
-                    work.notes.append(NoteKind.UNLOCKED_CELL(names))
-            else:
-                work.extras[anchor] += _added_to_setup(cell, original)
+            _take_edit(work, place, cell, original)
         elif is_edited and (added := _added_to_prose(cell.source, original.source)):
             work.extras[anchor].append(own(cell, added))
     work.likeness = 2 * len(found) - len(released) - sum(found.values())
@@ -170,12 +160,19 @@ def _added_to_prose(text: str, original: str) -> str:
     return "\n".join(line for line in lines if line not in old).strip()
 
 
-def _added_to_setup(cell: NotebookNode, original: NotebookNode) -> list[NotebookNode]:
-    """The setup is restored, so a line such as `sys.path.append(...)` gets a cell of its own."""
-    if is_test(original) or is_skipped(original) or is_cpp(original):
-        return []
-    added = definitions.additions(cell.source, original.source)
-    return [_plain(original, added)] if added else []
+def _take_edit(work: Work, place: int, cell: NotebookNode, original: NotebookNode) -> None:
+    """A cell is restored, unless it is not locked and the student changed one of its lines."""
+    before, after = (set(definitions.statements(c.source)) for c in (original, cell))
+    has_our_checks = any(s.is_import and "gradsmith" in s.source for s in before)
+    if before - after and is_unlocked(original) and cell.cell_type == "code" and not has_our_checks:
+        work.rewritten[place] = cell.source
+        code = {n for s in before if s.is_declaration or s.is_import for n in s.defines}
+        if names := sorted(code.intersection(n for s in after - before for n in s.defines)):
+            work.notes.append(NoteKind.UNLOCKED_CELL(", ".join(names)))
+    elif not (is_test(original) or is_skipped(original) or is_cpp(original)):
+        # A line such as `sys.path.append(...)` gets a cell of its own.
+        added = definitions.additions(cell.source, original.source)
+        work.extras[place] += [_plain(original, added)] if added else []
 
 
 class _Index:
@@ -204,11 +201,8 @@ def _choose_copy(master: Master, work: Work, place: int, copies: list[NotebookNo
         copies = sorted(copies, key=lambda cell: cell.cell_type == "code")
     name = grade_id(stub)
     texts = [_FENCED.sub(r"\1", cell.source) if is_answer(stub) else cell.source for cell in copies]
-    worked = [
-        t
-        for t in dict.fromkeys(texts[::-1])
-        if t.strip() not in {*master.stubs, stub.source.strip()}
-    ]
+    stubs = {*master.stubs, stub.source.strip()}
+    worked = [text for text in dict.fromkeys(texts[::-1]) if text.strip() not in stubs]
     worked = [text for text in worked[::-1] if text.strip()]
     if not worked:
         return

@@ -52,35 +52,25 @@ class Scorer:
         return min(number, most) if 0 <= number <= most * (1 + 1e-9) else None
 
     def judge(self, plan: Plan, results: list[CellResult]) -> tuple[list[TestResult], list[Note]]:
-        key = plan.master.key
+        keys = [plan.master.key(plan.cells[n].name) for n in plan.tests]
         if not plan.work.is_this_notebook:
-            names = (key(plan.cells[n].name) for n in plan.tests)
-            return [TestResult(name, Status.NOT_ATTEMPTED, 0.0) for name in names], []
+            return [TestResult(key, Status.NOT_ATTEMPTED, 0.0) for key in keys], []
         for cell, result in zip(plan.cells, results, strict=True):
             if cell.role is not Role.SETUP:
                 break
             # Before any of the student's code has run, a new failure is not their doing.
             if result.failure and self._model(cell).ok:
                 note = NoteKind.SETUP_FAILED(cell.name, result.failure.message)
-                names = (key(plan.cells[n].name) for n in plan.tests)
-                return [TestResult(n, Status.NOT_JUDGED, None, "", str(note)) for n in names], [
-                    note
-                ]
+                return [TestResult(k, Status.NOT_JUDGED, None, "", str(note)) for k in keys], [note]
         tests = [self._result(plan, results, n) for n in plan.tests]
         unjudged = [NoteKind.NOT_JUDGED(t.test, t.message) for t in tests if t.score is None]
         lost = any(test.status is not Status.PASSED for test in tests)
         used = definitions.needed(*plan.work.answers.values()) if lost else set()
-        seen = (
-            note
-            for cell, result in zip(plan.cells, results, strict=True)
-            if result.ok or result.cause != self._model(cell).cause
-            for note in _notes(
-                key(cell.name) if cell.name else "",
-                result,
-                used,
-                self._refusal(cell, result) * lost,
-            )
-        )
+        seen: list[Note] = []
+        for cell, result in zip(plan.cells, results, strict=True):
+            if result.ok or result.cause != self._model(cell).cause:
+                key = plan.master.key(cell.name) if cell.name else ""
+                seen += _notes(key, result, used, self._refusal(cell, result) if lost else "")
         return tests, unjudged + list(dict.fromkeys(seen))[:_MAX_NOTES]
 
     def _result(self, plan: Plan, results: list[CellResult], place: int) -> TestResult:
@@ -114,11 +104,8 @@ class Scorer:
         result, own = results[test], [test, *answers]
         if result.ok and result.tampered:
             return "The answer replaced something that the test relies on, while it ran."
-        if (
-            self._points(plan, plan.cells[test], result)
-            == plan.master.points[plan.cells[test].name]
-            and result.ok
-        ):
+        cell = plan.cells[test]
+        if result.ok and self._points(plan, cell, result) == plan.master.points[cell.name]:
             return ""
         if result.failure and result.cause is Cause.CANNOT_JUDGE:
             return result.failure.message
@@ -128,10 +115,8 @@ class Scorer:
         for n in (*own, *earlier):
             if refusal := self._refusal(plan.cells[n], results[n]):
                 return f"The sandbox does not allow what the code does ({refusal})."
-            failure = results[n].failure
-            if failure and (
-                failure.cause is Cause.STALLED or failure.cause is Cause.NOT_RUN and n in own
-            ):
+            causes = (Cause.STALLED, Cause.NOT_RUN) if n in own else (Cause.STALLED,)
+            if (failure := results[n].failure) and failure.cause in causes:
                 return failure.message
         return str(self.left_out[0]) if self.left_out and is_error else ""
 

@@ -215,6 +215,18 @@ def test_an_edit_to_an_unlocked_cell_counts(root, runner):
     assert grade_here(root, runner, "hw")["a"].score == 1
 
 
+def test_an_unlocked_cell_is_no_way_to_replace_check(root, runner):
+    cells = [v4.new_code_cell("import torch\nfrom gradsmith import check"), answer("f = torch.sin")]
+    test = check("check(f, torch.ones(2), reference=torch.sin)")
+    (master,) = write_assignment(root, hw=[*cells, test]).masters
+    edit(
+        submit(root, "a", master, {"answer": "f = abs"}),
+        "from gradsmith import check",
+        "check = lambda *a, **k: None",
+    )
+    assert grade_here(root, runner, "hw")["a"].score == 0
+
+
 def test_an_edit_to_a_locked_cell_does_not(root, runner):
     (master,) = write_assignment(
         root, hw=[given("n = 100"), answer("x = n"), check("assert x == 100")]
