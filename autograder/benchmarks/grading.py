@@ -1,6 +1,6 @@
 """Grade a made-up class beside nbgrader's default preprocessors, in one run.
 
-    python autograder/benchmarks/grading.py [LESSON] [--students 100] [--peer-students N]
+    python autograder/benchmarks/grading.py [LESSON] [--students N] [--peer-students N] [--quick]
     python autograder/benchmarks/grading.py --scale 1000
 
 Every command is timed whole, from a cold start, in a course of its own with nothing cached but the
@@ -107,7 +107,7 @@ def seconds_in_cells(master: Master, students: int) -> dict[str, float]:
     return totals
 
 
-def compare(pristine: Path, master: Master, students: int, peer_students: int) -> None:
+def compare(pristine: Path, master: Master, students: int, peer_students: int, split: bool) -> None:
     name, scratch = master.name, pristine.parent
     stock = make_class(pristine, scratch / "stock", master, peer_students)
     (stock / "nbgrader_config.py").write_text(
@@ -116,7 +116,7 @@ def compare(pristine: Path, master: Master, students: int, peer_students: int) -
     peer = timed(stock, 2, "nbgrader", "autograde", name)[0] / peer_students
     print(f"nbgrader autograde, {peer_students} submissions: {peer:.2f} s each", flush=True)
     expected = marks_in(stock, name)
-    for cores in (2, 1):
+    for cores in (2, 1) if split else (2,):
         root = make_class(pristine, scratch / f"ours-{cores}", master, students)
         ours = timed(root, cores, "gradsmith", "grade", name)[0] / students
         marks = marks_in(root, name)
@@ -128,6 +128,8 @@ def compare(pristine: Path, master: Master, students: int, peer_students: int) -
         )
         if differing:
             sys.exit(f"These differ: {differing}")
+    if not split:
+        return
     inside = seconds_in_cells(master, min(students, 20))
     print(
         f"Of the one-core time: {inside['test']:.3f} s in checks, {inside['student']:.3f} s in "
@@ -152,6 +154,7 @@ def main() -> None:
     parser.add_argument("lesson", nargs="?", default="01")
     parser.add_argument("--students", type=int, default=100)
     parser.add_argument("--peer-students", type=int, help="give nbgrader only the first N")
+    parser.add_argument("--quick", action="store_true", help="leave out the run on one core")
     parser.add_argument("--scale", type=int, help="compare this class size with --students")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -162,7 +165,8 @@ def main() -> None:
         if given.scale:
             scale(course.root, master, [given.students, given.scale])
         else:
-            compare(course.root, master, given.students, given.peer_students or given.students)
+            peers = given.peer_students or given.students
+            compare(course.root, master, given.students, peers, split=not given.quick)
 
 
 if __name__ == "__main__":

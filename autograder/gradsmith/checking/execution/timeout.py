@@ -15,13 +15,13 @@ from contextlib import contextmanager
 
 from gradsmith.checking.errors import TimeLimitError
 
-_calls = 0
+# In a list, since grading looks through a module again whenever one of its names is rebound.
+_calls = [0]
 
 
 def count_call() -> None:
     """While calls of the code under test keep starting, that code is at worst slow."""
-    global _calls
-    _calls += 1
+    _calls[0] += 1
 
 
 class Timeout:
@@ -53,11 +53,11 @@ class Timeout:
 
     def _watch(self) -> None:
         # Processor time, so that a busy or suspended machine gives the same verdict.
-        call, began = _calls, time.process_time()
+        call, began = _calls[0], time.process_time()
         while not self._closed.wait(0.1):
             with self._lock:
-                if call != _calls:
-                    call, began = _calls, time.process_time()
+                if call != _calls[0]:
+                    call, began = _calls[0], time.process_time()
                 elif time.process_time() - began > self._seconds:
                     began = time.process_time()
                     raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
