@@ -22,7 +22,7 @@ from gradsmith.teaching.course.release import RELEASE_STEPS, Step
 from gradsmith.teaching.grading import read
 from gradsmith.teaching.grading.execute import GradingConfig
 from gradsmith.teaching.lms import tables
-from gradsmith.teaching.marks import NO_LATE_RULES
+from gradsmith.teaching.marks import NO_LATE_RULES, MarkStatus
 from gradsmith.teaching.publish import feedback
 from gradsmith.teaching.publish import notebook as graded_notebook
 
@@ -139,7 +139,10 @@ class CsvExport(ExportPlugin):  # type: ignore[misc]
                     + [None if mark.final is None else float(x or 0) for x in figures]
                     + [marks.maximum]
                 )
-                if mark.final is None or mark.lacks_late_rules:
+                if (
+                    mark.status not in (MarkStatus.MARKED, MarkStatus.MISSING)
+                    or mark.lacks_late_rules
+                ):
                     reason = NO_LATE_RULES if mark.lacks_late_rules else marks.shown(mark)
                     self.log.warning("%s, %s: %s", name, who.id, reason)
         return rows

@@ -129,15 +129,20 @@ def blank_answers(master: Master, work: Work, files: Sequence[str]) -> tuple[lis
     """The keys of what has no response. A question that may be answered elsewhere gets a note."""
     blank, notes = [], []
     prose = any(_is_prose(cell) or _SENTENCE.search(cell.source) for cell in work.added_cells)
-    for place, cell in enumerate(master.released.cells):
+    released = master.released.cells
+    tasks = [n for n, cell in enumerate(released) if grading_of(cell).get("task")] + [len(released)]
+    for place, cell in enumerate(released):
         name, grading = grade_id(cell), grading_of(cell)
         is_missing_task = grading.get("task") and not work.is_this_notebook
         if work.answers.get(name) or not (grading.get("solution") or is_missing_task):
             continue
-        # Code may be anywhere below its question, and text anywhere at all.
-        last = len(master.released.cells) if is_answer(cell) else place + 1
-        added = any(work.extras[n] for n in range(place - 1, last)) or prose and not is_answer(cell)
-        elsewhere = [] if is_answer(cell) else list(files[:3])
+        if is_answer(cell):  # Code may be anywhere from its question down to the next task.
+            last = min(n for n in tasks if n > place)
+            below = (c for n in range(place - 1, last) for c in work.extras[n])
+            added, elsewhere = any(c.cell_type == "code" for c in below), []
+        else:
+            added = prose or bool(work.extras[place - 1] or work.extras[place])
+            elsewhere = list(files[:3])
         elsewhere += ["a cell that the student added"] * added
         if elsewhere and (grading.get("grade") or is_missing_task):
             notes.append(NoteKind.ANSWER_ELSEWHERE(master.key(name), " or ".join(elsewhere)))

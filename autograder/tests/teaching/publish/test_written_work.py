@@ -16,7 +16,7 @@ from gradsmith.storage import notebooks
 from gradsmith.storage.notebooks import cell_named
 from gradsmith.teaching.publish.markdown import as_html, made_inert
 from ordinary import answer, check, submit, task, write_assignment, written
-from support import command, exported, grade_here, mark_by_hand
+from support import command, exported, grade_here, graded_cell, hand_in, mark_by_hand
 
 Image.new("RGB", (5, 3), "red").save(_png := io.BytesIO(), "PNG")
 PNG = base64.b64encode(_png.getvalue()).decode()
@@ -40,6 +40,19 @@ def test_only_a_question_with_no_response_anywhere_is_a_zero(root, runner):
     zeros = {"blank", "typo"}
     assert {s for s, points in exported(root, "essay", "hw").items() if points == "0"} == zeros
     assert {s for s, outcome in outcomes.items() if not outcome.notes} == zeros
+
+
+def test_work_for_a_task_does_not_pass_for_a_blank_code_question(root, runner):
+    question = graded_cell("x = 1", "code", solution=True, points=2)
+    (master,) = write_assignment(
+        root, hw=[question, task(), v4.new_markdown_cell("The end")]
+    ).masters
+    path = submit(root, "ana", master, {"code": None}, add=[v4.new_code_cell("print(1)")])
+    notebook = notebooks.read(path)
+    notebook.cells.insert(1, notebook.cells.pop())
+    hand_in(root, "ben", notebook, "hw")
+    grade_here(root, runner, "hw")
+    assert exported(root, "code", "hw") == {"ana": "0", "ben": ""}
 
 
 def test_pictures_maths_and_a_tasks_work_reach_the_marker_and_the_feedback(root, runner):
