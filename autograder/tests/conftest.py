@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import torch
 
 from gradsmith.sandbox.limits import Limits
 from gradsmith.sandbox.processes import Runner
@@ -33,6 +34,7 @@ def private_jupyter_folders(tmp_path_factory):
             patch.setenv(name, str(home / name.lower()))
         # Tests already fill every core, and spinning OpenMP threads would fight over them.
         patch.setenv("OMP_NUM_THREADS", "1")
+        torch.set_num_threads(1)
         yield
 
 
