@@ -95,7 +95,7 @@ class Job:
             _set_hard_limits(limits)
         refusals.capture_native_output(os.environ["HOME"])
         if job["readable"] is not None:
-            refusals.watch_calls([*job["writable"], os.devnull])
+            refusals.watch_calls([*job["readable"], *job["writable"], os.devnull])
             multiprocess.use_no_named_memory()
             readable = [*job["readable"], f"/proc/{os.getpid()}"]
             confinement.confine(readable, [*job["writable"], os.devnull])

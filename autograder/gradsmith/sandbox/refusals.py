@@ -30,9 +30,13 @@ def capture_native_output(folder: str) -> None:
         signal.signal(signal.SIGXFSZ, lambda *_: _report(errno.EFBIG, "a file that it writes"))
 
 
-def watch_calls(writable: Sequence[str]) -> None:
-    """Report each socket, and each write outside `writable`, just before it is refused."""
-    folders = tuple(os.path.join(os.path.realpath(path), "") for path in writable)
+def watch_calls(allowed: Sequence[str]) -> None:
+    """Report each socket, and each write outside `allowed`, just before it is refused.
+
+    Libraries try to keep caches beside their own files, and do without. So `allowed` has the
+    folders that can only be read too.
+    """
+    folders = tuple(os.path.join(os.path.realpath(path), "") for path in allowed)
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _WATCHED:

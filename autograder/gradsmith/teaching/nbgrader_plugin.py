@@ -139,10 +139,8 @@ class CsvExport(ExportPlugin):  # type: ignore[misc]
                     + [None if mark.final is None else float(x or 0) for x in figures]
                     + [marks.maximum]
                 )
-                if (
-                    mark.status not in (MarkStatus.MARKED, MarkStatus.MISSING)
-                    or mark.lacks_late_rules
-                ):
-                    reason = NO_LATE_RULES if mark.lacks_late_rules else marks.shown(mark)
-                    self.log.warning("%s, %s: %s", name, who.id, reason)
+                if mark.lacks_late_rules:
+                    self.log.warning("%s, %s: %s", name, who.id, NO_LATE_RULES)
+                elif mark.status not in (MarkStatus.MARKED, MarkStatus.MISSING):
+                    self.log.warning("%s, %s: %s", name, who.id, marks.shown(mark))
         return rows

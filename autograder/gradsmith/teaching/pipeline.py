@@ -28,6 +28,7 @@ from gradsmith.teaching.workers import Workers
 
 #: What is graded within this many seconds goes into the gradebook together.
 BATCH_SECONDS = 1.0
+_LATE_PLUGIN_SETTINGS = ("LateSubmissionPlugin", "AssignLatePenalties")
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ class Pipeline:
     def _store(self, batch: dict[str, GradedSubmission]) -> Iterator[Outcome]:
         """A record is written last, so that whatever is interrupted is done again."""
         course, assignment = self._course, self._assignment
+        has_late_plugin = any(map(course.config.get, _LATE_PLUGIN_SETTINGS))
         entries = {student: self._book.read(student) for student in batch}
         for student, graded in batch.items():
             to_confirm = self._to_confirm(student, graded, entries[student])
@@ -141,12 +143,9 @@ class Pipeline:
         self._book.write(batch)
         for student, graded in batch.items():
             graded_notebook.store(course, assignment, student, graded)
-            if course.config.get("LateSubmissionPlugin") or course.config.get(
-                "AssignLatePenalties"
-            ):
-                for name, notebook in graded.notebooks.items():
-                    step = AssignLatePenalties(config=course.config, log=QUIET)
-                    step.preprocess(notebook, course.resources(assignment.name, name, student))
+            for name, notebook in graded.notebooks.items() if has_late_plugin else ():
+                step = AssignLatePenalties(config=course.config, log=QUIET)
+                step.preprocess(notebook, course.resources(assignment.name, name, student))
             result.save(course, assignment.name, student, graded)
             before = {
                 k: g.auto for k, g in entries[student].grades.items() if k in assignment.tests

@@ -11,7 +11,17 @@ from gradsmith.teaching.authoring import verify
 from gradsmith.teaching.authoring.leaks import leaks
 from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.grading.match_answers import Work, match
-from support import FIRST, REPOSITORY, gradsmith, load_assignment, load_master, need_compiler
+from support import (
+    FIRST,
+    REPOSITORY,
+    command,
+    grade_here,
+    gradsmith,
+    hand_in,
+    load_assignment,
+    load_master,
+    need_compiler,
+)
 
 
 def sort_out(lesson, notebook):
@@ -34,6 +44,20 @@ def test_grades_its_solution_and_its_release(name, sandbox):
     trial = verify.Trial(lesson, lesson.masters[0], sandbox)
     assert list(verify.solution_gets_full_marks(trial)) == []
     assert list(verify.release_gets_zero(trial)) == []
+
+
+@pytest.mark.in_ci
+@each_lesson
+def test_wrong_answers_lose_their_points_and_are_not_flagged(name, tmp_path, runner):
+    command(tmp_path, "init", "course", f"--lessons={name}")
+    lesson = load_master(lesson=name)
+    if any(map(notebooks.is_cpp, lesson.template.cells)):
+        need_compiler()
+    wrong = {c.answer: c.code for c in lesson.author_cells if c.kind not in ("", "crash")}
+    hand_in(tmp_path / "course", "wrong", lesson.filled_in(wrong), name)
+    outcome = grade_here(tmp_path / "course", runner, name)["wrong"]
+    assert outcome.score is not None, outcome.notes
+    assert all(outcome.mark.score(p) < p.maximum for p in load_assignment(lesson=name).parts)
 
 
 @each_lesson

@@ -7,8 +7,10 @@ import sys
 
 import pytest
 
+from gradsmith import GradientError
 from gradsmith.errors import CommandError
-from gradsmith.notebook.study import overview, results, start_page, workspace
+from gradsmith.lesson import behaviour
+from gradsmith.notebook.study import overview, results, start_page, tracking, workspace
 from gradsmith.storage import lessons, notebooks
 from gradsmith.storage.notebooks import cell_named
 from support import (
@@ -53,6 +55,15 @@ def test_progress_follows_the_checks_across_restarts(root, runner):
     lines = gradsmith("status", cwd=root.parent).stdout.splitlines()
     assert lines[0].endswith("1 passed, 1 partly passed, 1 failed, 2 not attempted")
     assert lines[-1] == f"Next: {FIRST}, exercise 2."
+
+
+def test_a_behaviour_test_whose_answer_has_not_been_run_is_no_result():
+    def result_for(name):
+        with pytest.raises(GradientError) as caught, behaviour(name):
+            eval("answer")
+        return tracking._result(caught.value)
+
+    assert (result_for("answer"), result_for("another")) == (None, results.FAILED)
 
 
 def test_running_a_solution_is_not_progress(root, runner):

@@ -115,6 +115,15 @@ def test_a_due_date_that_the_gradebook_lost_drops_no_penalty(root):
     assert score(root) == "10"
 
 
+def test_nbgraders_own_late_plugin_counts_where_we_have_no_penalty(root, runner):
+    command(root, "late", "hw", "--penalty=0")
+    (root / "submitted/ana/hw/timestamp.txt").write_text("2027-01-17 09:00 UTC")
+    with open(root / "nbgrader_config.py", "a") as settings:
+        settings.write("c.LateSubmissionPlugin.penalty_method = 'zero'\n")
+    grade_here(root, runner, "hw")
+    assert score(root) == "0"
+
+
 def test_lost_late_rules_are_named(root):
     (root / ".gradsmith/late/hw.json").unlink()
     (root / "submitted/ana/hw/timestamp.txt").write_text("2027-01-17 09:00 UTC")

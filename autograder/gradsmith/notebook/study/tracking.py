@@ -56,10 +56,8 @@ def _result(error: BaseException | None) -> str | None:
     if isinstance(error, KeyboardInterrupt | CannotJudge | NameError):
         return None
     if isinstance(error, GradientError):
-        first = error.report.findings[0]
-        if first.details[:1] and first.details[0].startswith(
-            f"NameError: name '{error.report.name}'"
-        ):
+        cause = error.__context__  # What stopped a `behaviour` block.
+        if isinstance(cause, NameError) and cause.name == error.report.name:
             return None
-        return results.BLANK if first.kind == "not-attempted" else results.FAILED
+        return results.BLANK if error.report.findings[0].kind == "not-attempted" else results.FAILED
     return results.FAILED if error else results.PASSED

@@ -61,10 +61,6 @@ class Master:
         return {grade_id(cell): float(cell.metadata.nbgrader.points) for cell in tests}
 
     @cached_property
-    def has_cpp(self) -> bool:
-        return any(map(notebooks.is_cpp, self.template.cells))
-
-    @cached_property
     def stubs(self) -> frozenset[str]:
         return frozenset(c.source.strip() for c in self.released.cells if notebooks.is_answer(c))
 

@@ -160,8 +160,7 @@ class Grader:
             for plan, _, results in run_in_order(session, plans, assignment.files):
                 _must_pass(assignment, plan, results)
                 ran = zip(plan.cells, results, strict=True)
-                own = {c: replace(r, outputs=[]) for c, r in ran if c.role is not Role.STUDENT}
-                self._solution[plan.master.name] = own
+                self._solution[plan.master.name] = {c: replace(r, outputs=[]) for c, r in ran}
         # The others could be the lesson's own files, which are only in a job's folder.
         local = {path.parts[0].removesuffix(".py") for path in assignment.files}
         self._runner.processes.preload([m for m in modules if m.partition(".")[0] not in local])

@@ -130,7 +130,7 @@ class _Tries:
             any(n is None for n, _ in steps)
             or any(result.is_terminated for result in first)
             or not all(_only_declares(cells[n], used) for n in self._others if n < self._end)
-            or any(f and (self._plan.master.has_cpp or f.kind in ("", *_UNTIDY)) for f in earlier)
+            or any(failure and failure.kind in ("", *_UNTIDY) for failure in earlier)
         )
 
     def _other_versions(self, answer: int) -> list[str]:

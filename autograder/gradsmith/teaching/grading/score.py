@@ -16,7 +16,7 @@ _DOES_NOT_COMPILE = (Cause.SYNTAX, Cause.CPP)
 
 @dataclass(frozen=True)
 class Scorer:
-    #: How the instructor's cells ran with the instructor's own answers.
+    #: How the cells ran with the instructor's own answers.
     solution: Mapping[Cell, CellResult] = field(default_factory=dict)
     #: The student's files that our limits left out.
     left_out: Sequence[Note] = ()
@@ -26,14 +26,18 @@ class Scorer:
         return sum(self._points(plan, plan.cells[n], results[n]) or 0 for n in clean)
 
     def _model(self, cell: Cell) -> CellResult:
-        return self.solution.get(cell, CellResult(None))
+        """The solution's run of one of the instructor's cells."""
+        found = self.solution.get(cell) if cell.role is not Role.STUDENT else None
+        return found or CellResult(None)
 
     def _refusal(self, cell: Cell, result: CellResult) -> str:
         """What the sandbox refused this cell, unless it did the same for the solution."""
         if (model := self._model(cell)).refusal or model.cause is Cause.DENIED:
             return ""
-        is_denied = result.failure and result.cause is Cause.DENIED
-        return result.failure.message if result.failure and is_denied else result.refusal
+        if result.failure and result.cause is Cause.DENIED:
+            return result.failure.message
+        is_usual = any(result.refusal == other.refusal for other in self.solution.values())
+        return "" if is_usual else result.refusal
 
     def _failure(self, cell: Cell, result: CellResult) -> Failure | None:
         """For nbgrader, a test also fails by writing to stderr."""
