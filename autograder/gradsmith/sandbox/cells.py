@@ -79,7 +79,7 @@ _TERMINATIONS = {
 @dataclass(frozen=True)
 class Failure:
     cause: Cause
-    #: The limit, signal, module or path that the cause is about.
+    #: The limit, signal or module that the cause is about.
     subject: str = ""
     #: An exception's type, its text, and what a notebook would show for it.
     error: str = ""

@@ -98,16 +98,15 @@ class Recorder:
 
 
 def _cause(error: BaseException) -> tuple[Cause, str]:
-    """And the module or path that it is about."""
+    """And the name of a module that is missing."""
     for kind, cause in _CAUSES.items():
         if isinstance(error, kind):
             return cause, str(getattr(error, "name", ""))
     chain = [error]
     while len(chain) < 20 and (earlier := chain[-1].__cause__ or chain[-1].__context__):
         chain.append(earlier)
-    for link in chain:
-        if isinstance(link, OSError) and link.errno in refusals.DENIALS:
-            return Cause.DENIED, str(link.filename or "")
+    if any(isinstance(link, OSError) and link.errno in refusals.DENIALS for link in chain):
+        return Cause.DENIED, ""
     for cause, pattern in _QUOTED_ERRORS.items():
         if found := pattern.search(str(error)):
             return cause, "".join(found.groups())

@@ -16,12 +16,13 @@ from gradsmith.storage.files import files_in, write_atomically
 from gradsmith.storage.versioned import Format
 from gradsmith.teaching.classroom import late, matching
 from gradsmith.teaching.classroom.roster import Roster, Student
+from gradsmith.teaching.classroom.submissions import SECRET, TIMESTAMP
 from gradsmith.teaching.course import options
 from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.lms import archives
 
 #: The exchange's own files. From a student, they could forge a time or claim others' feedback.
-_RESERVED = ("timestamp.txt", "submission_secret.txt")
+_RESERVED = (TIMESTAMP.name, SECRET.name)
 _UNFIT = re.compile(r'[\x00-\x1f:*?"<>|]|^\.+$')
 
 

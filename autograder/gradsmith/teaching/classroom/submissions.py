@@ -14,7 +14,8 @@ from gradsmith.storage.files import CLUTTER
 from gradsmith.teaching.course import times
 from gradsmith.teaching.records.notes import Note, NoteKind
 
-TIMESTAMP = Path("timestamp.txt")
+#: The two files that nbgrader's exchange adds to a submission.
+TIMESTAMP, SECRET = Path("timestamp.txt"), Path("submission_secret.txt")
 _MAX_FILES = 1000
 _LOOKS_LIKE_A_NOTEBOOK = re.compile(rb'\W{0,20}"(cells|nbformat|metadata)"')
 

@@ -48,11 +48,10 @@ class Master:
 
     def filled_in(self, answers: dict[str, str]) -> NotebookNode:
         """The released notebook with `answers` in place of their stubs."""
-        return _filled_in(self.released, answers)
-
-    def with_tests(self, answers: dict[str, str]) -> NotebookNode:
-        """The same, with the hidden tests."""
-        return _filled_in(self.template, answers)
+        notebook = copy.deepcopy(self.released)
+        for cell in notebook.cells:
+            cell.source = answers.get(grade_id(cell), cell.source)
+        return notebook
 
     @cached_property
     def points(self) -> dict[str, float]:
@@ -99,13 +98,6 @@ class Master:
             names = definitions.defined(self.answers.get(name, ""), imports=False)
             found[name] = names & tested or names
         return found
-
-
-def _filled_in(form: NotebookNode, answers: dict[str, str]) -> NotebookNode:
-    notebook = copy.deepcopy(form)
-    for cell in notebook.cells:
-        cell.source = answers.get(grade_id(cell), cell.source)
-    return notebook
 
 
 def is_unlocked(cell: NotebookNode) -> bool:

@@ -9,7 +9,7 @@ from gradsmith.errors import CommandError
 from gradsmith.sandbox.limits import Limits
 from gradsmith.storage import notebooks
 from gradsmith.storage.files import CLUTTER
-from gradsmith.teaching.classroom.submissions import TIMESTAMP, SubmittedFiles, collect
+from gradsmith.teaching.classroom.submissions import SECRET, TIMESTAMP, SubmittedFiles, collect
 from gradsmith.teaching.course.assignment import Assignment
 from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.course.master import Master
@@ -129,7 +129,7 @@ def read(assignment: Assignment, files: SubmittedFiles) -> Submission:
     found, faults = _candidates(assignment, files)
     restored = assignment.files.keys() - assignment.editable
     unread = [n for path, n in files.unread.items() if n not in faults and path not in restored]
-    ordinary = {TIMESTAMP.name, "submission_secret.txt", *(path.name for path in assignment.files)}
+    ordinary = {TIMESTAMP.name, SECRET.name, *(path.name for path in assignment.files)}
     rest = [path for path in (*files.others, *files.unread) if path.name not in ordinary]
     listed = ", ".join(map(str, rest[:5]))
     if faults and not all(found.values()):

@@ -11,6 +11,7 @@ from nbformat import NotebookNode
 
 from gradsmith.storage.files import replacing, write_atomically
 from gradsmith.storage.notebooks import grade_id
+from gradsmith.teaching.classroom.submissions import SECRET, TIMESTAMP
 from gradsmith.teaching.marks import ClassMarks, Mark
 from gradsmith.teaching.publish import notebook as graded_notebook
 from gradsmith.teaching.publish import redaction
@@ -66,7 +67,7 @@ def label_for_the_exchange(marks: ClassMarks, student: str) -> None:
     """`nbgrader release_feedback` needs both files, even for work that came another way."""
     tops = marks.course.autograded, marks.course.feedback
     graded, folder = (top / student / marks.assignment.name for top in tops)
-    for name, stand_in in (("timestamp.txt", ""), ("submission_secret.txt", secrets.token_hex(32))):
+    for name, stand_in in ((TIMESTAMP, ""), (SECRET, secrets.token_hex(32))):
         if (graded / name).is_file():
             write_atomically(folder / name, (graded / name).read_bytes(), durable=False)
         elif not (folder / name).exists():

@@ -23,13 +23,13 @@ from gradsmith.sandbox.limits import Limits
 from gradsmith.storage import notebooks
 from gradsmith.storage.files import files_in, write_atomically
 from gradsmith.storage.notebooks import grade_id, grading_of, is_test
-from gradsmith.teaching.classroom.submissions import TIMESTAMP
+from gradsmith.teaching.classroom.submissions import SECRET, TIMESTAMP
 from gradsmith.teaching.course import times
 from gradsmith.teaching.course.assignment import Assignment
 from gradsmith.teaching.course.folder import Course
 from gradsmith.teaching.course.master import Master, cells_to_run
-from gradsmith.teaching.publish import redaction
 from gradsmith.teaching.publish.markdown import ZERO_WIDTH_SPACE
+from gradsmith.teaching.publish.redaction import error_output, failed_in_sight
 from gradsmith.teaching.records.result import GradedSubmission, Status, TestResult
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
@@ -58,18 +58,14 @@ def add_outputs(
                     kept.append(_stream(_DROPPED))
         failure, test = result.failure, next(remaining) if is_test(cell) else None
         if failure and failure.is_termination:
-            kept.append(_error(f"This cell {failure.phrase}."))
+            kept.append(error_output(f"This cell {failure.phrase}."))
         elif failure:
-            kept.append(_error(failure.text, failure.error, failure.traceback.split("\n")))
+            kept.append(error_output(failure.text, failure.error, failure.traceback.split("\n")))
         elif test and test.status not in (Status.PASSED, Status.PARTIAL):
-            kept.append(_error(test.message, "Failed"))
-        if test and failure and redaction.failed_in_sight(cell.source, failure.line):
+            kept.append(error_output(test.message, "Failed"))
+        if test and failure and failed_in_sight(cell.source, failure.line):
             cell.metadata["gradsmith"] = {"failed_in_sight": True}
         cell.execution_count, cell.outputs = count, list(map(from_dict, kept))
-
-
-def _error(text: str, name: str = "Stopped", lines: list[str] | None = None) -> dict[str, Any]:
-    return {"output_type": "error", "ename": name, "evalue": text, "traceback": lines or [text]}
 
 
 def picture_in(data: dict[str, str]) -> str:
@@ -131,7 +127,7 @@ def digests(
             own = [c.source for c in added.pop(key, []) if not is_prose or c.cell_type != "code"]
             work[key] = [cell.source] * bool(is_written and cell.source not in stubs) + own
         work[master.key("")] = [cell.source for cell in added[master.key("")]]
-    handed_in = sorted(files.keys() - {*assignment.files, TIMESTAMP, Path("submission_secret.txt")})
+    handed_in = sorted(files.keys() - {*assignment.files, TIMESTAMP, SECRET})
     # With nothing in its place, the marker may have found the answer anywhere.
     anywhere = [
         *filter(None, work.values()),

@@ -42,7 +42,9 @@ def redact(notebook: NotebookNode) -> None:
     for cell in notebook.cells:
         if "outputs" in cell:
             cell.outputs = [
-                _error("This output quotes a hidden test.") if _quotes(output, secrets) else output
+                error_output("This output quotes a hidden test.")
+                if _quotes(output, secrets)
+                else output
                 for output in cell.outputs
             ]
 
@@ -58,7 +60,7 @@ def _of_a_test(cell: NotebookNode, hidden: str) -> list[NotebookNode]:
         return errors[-1:]
     report = report_in(cards[-1]) if cards else None
     if report is None or report.ok:
-        return [_error(_HIDDEN_FAILED)]
+        return [error_output(_HIDDEN_FAILED)]
     # The details quote the data. An assertion's own words are part of the test.
     first = report.findings[0]
     own_words = first.kind == "wrong-behaviour" and "assert" in hidden
@@ -71,11 +73,11 @@ def _of_a_test(cell: NotebookNode, hidden: str) -> list[NotebookNode]:
         "data": {"text/plain": str(report), "text/html": report._repr_html_()},
         "metadata": {"gradsmith": {"report": json.loads(report.to_json())}},
     }
-    return [from_dict(card), _error("Not passed: see the note above.", "GradientError")]
+    return [from_dict(card), error_output("Not passed: see the note above.", "GradientError")]
 
 
-def _error(text: str, name: str = "Stopped") -> NotebookNode:
-    return NotebookNode(output_type="error", ename=name, evalue=text, traceback=[text])
+def error_output(text: str, name: str = "Stopped", lines: list[str] | None = None) -> NotebookNode:
+    return NotebookNode(output_type="error", ename=name, evalue=text, traceback=lines or [text])
 
 
 def _quotes(output: NotebookNode, secrets: list[str]) -> bool:
