@@ -1,9 +1,11 @@
 """Assignments that were written for plain nbgrader get the marks of a live notebook."""
 
+import glob
 import shutil
 import signal
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -355,7 +357,8 @@ def test_a_file_that_was_left_out_is_never_a_zero(root, runner):
 def test_a_stalled_job_is_never_a_zero(scores, runner, seconds, score):
     def stall():
         while not done.wait(0.02):
-            for marker in runner.home.glob("*/*/work/pid-*"):
+            # Path.glob raises if a job's folder is removed while it looks.
+            for marker in map(Path, glob.glob(f"{runner.home}/*/*/work/pid-*")):
                 job = psutil.Process(int(marker.name[4:]))
                 marker.unlink()
                 job.suspend()
